@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.boosting.nodes import count_of, non_literal
+from fastml_kernels.boosting.nodes import count_of
 from fastml_kernels.data.binning import Bins, upper_edge
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
@@ -135,7 +135,7 @@ def append_tree(
     stack = finished.stack
     stack[0] = 0
     n_stacked = 1
-    n_splits = non_literal(0)
+    n_splits = 0
     for position in range(len(nodes)):
         n_stacked -= 1
         index = stack[n_stacked]

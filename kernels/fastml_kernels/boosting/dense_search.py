@@ -23,7 +23,7 @@ from fastml_kernels.boosting.cumulative import (
 )
 from fastml_kernels.boosting.feature_sampling import EXCLUDED
 from fastml_kernels.boosting.leafwise_steps import N_NODES, LeafwiseTree
-from fastml_kernels.boosting.nodes import LEFT, RIGHT, SplitRules, non_literal
+from fastml_kernels.boosting.nodes import LEFT, RIGHT, SplitRules
 from fastml_kernels.boosting.requests import HISTOGRAM_SIDE, LEFT_CHILD, NODE, START_ROOT
 from fastml_kernels.boosting.splitter import DIGIT_SUMS, HistogramSplitter, search_feature
 from fastml_kernels.runtime.arrays import Ints
@@ -62,8 +62,8 @@ def _score_feature(
     is_categorical = splitter.is_categorical[feature]
     smaller = tree.nodes[left_child + side].histogram_slot
     larger = smaller if is_root else tree.nodes[left_child + 1 - side].histogram_slot
-    first = non_literal(0)
-    end = pool.bin_starts[feature + 1] - pool.bin_starts[feature] if len(pairs) > 2 else first
+    first = 0
+    end = pool.bin_starts[feature + 1] - pool.bin_starts[feature] if len(pairs) > 2 else 0
     if not is_root:  # the larger child has inherited its parent's histogram
         first = pool.summaries[larger, feature, FIRST]
         end = pool.summaries[larger, feature, END]

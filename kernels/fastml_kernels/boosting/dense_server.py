@@ -16,7 +16,7 @@ from fastml_kernels.boosting.leafwise_steps import (
     end_search,
     split_best_leaf,
 )
-from fastml_kernels.boosting.nodes import SplitRules, count_of, non_literal
+from fastml_kernels.boosting.nodes import SplitRules, count_of
 from fastml_kernels.boosting.partition import BLOCK_ROWS, Shards
 from fastml_kernels.boosting.requests import (
     FINISH_LEAVES,
@@ -113,15 +113,14 @@ def _run_part(
 ) -> None:
     """Do one part of a phase."""
     n_columns = len(tree_input.drawn_columns)
-    zero = non_literal(0)
     if phase == ROW_PHASE:
         n_parts = parts.n_row_parts
         serve_request(data, tree_input, shards, buffers, tree.request, tree.nodes, part, n_parts)
         shard_slice = (part, n_parts)
-        positions = (zero, n_columns)
+        positions = (0, n_columns)
     else:
         n_parts = parts.n_column_parts
-        shard_slice = (zero, non_literal(1))
+        shard_slice = (0, 1)
         positions = (part * n_columns // n_parts, (part + 1) * n_columns // n_parts)
     if phase == (ROW_PHASE if parts.n_sources else COLUMN_PHASE):
         build_requested_histogram(
@@ -181,15 +180,14 @@ class DenseServer(NamedTuple):
             parts = _Parts(n_row_parts, n_column_parts, n_row_parts)
         else:
             n_row_parts = max(1, min(work // MIN_PART_WORK, len(shards.ranges), team.n_threads))
-            parts = _Parts(n_row_parts, n_column_parts, non_literal(0))
+            parts = _Parts(n_row_parts, n_column_parts, 0)
 
         # Both phases get the address of one copy of the arguments, which are over a kilobyte.
         arguments = (rules, splitter, data, tree_input, shards, buffers, tree, parts)
         code, address = compile_task(_run_part, arguments), address_of(arguments)
-        parallel_for(team, n_row_parts, _call_part, (code, address, non_literal(ROW_PHASE)))
+        parallel_for(team, n_row_parts, _call_part, (code, address, ROW_PHASE))
         if tree.request[NODE] != FINISH_LEAVES and begin_search(rules, splitter, tree):
-            phase = non_literal(COLUMN_PHASE)
-            parallel_for(team, n_column_parts, _call_part, (code, address, phase))
+            parallel_for(team, n_column_parts, _call_part, (code, address, COLUMN_PHASE))
             end_search(rules, splitter, tree)
         return work + n_rows * (n_columns + ROW_COST) + BIN_COST * n_values
 

@@ -26,7 +26,7 @@ from fastml_kernels.boosting.leafwise_steps import (
     end_search,
     split_best_leaf,
 )
-from fastml_kernels.boosting.nodes import LEFT, NODE_DTYPE, SplitRules, non_literal
+from fastml_kernels.boosting.nodes import LEFT, NODE_DTYPE, SplitRules
 from fastml_kernels.boosting.partition import (
     Shards,
     is_drawn,
@@ -69,14 +69,10 @@ def _serve(
     nodes: Any,
 ) -> None:
     """Carry out a request, and build the histogram that it asks for, on a single thread."""
-    zero = non_literal(0)
-    one = non_literal(1)
-    serve_request(data, tree_input, shards, buffers, request, nodes, zero, one)
+    serve_request(data, tree_input, shards, buffers, request, nodes, 0, 1)
     if request[HISTOGRAM_SIDE] != NO_HISTOGRAM:
-        positions = (zero, len(tree_input.drawn_columns))
-        build_requested_histogram(
-            data, tree_input, shards, buffers, request, zero, (zero, one), positions
-        )
+        positions = (0, len(tree_input.drawn_columns))
+        build_requested_histogram(data, tree_input, shards, buffers, request, 0, (0, 1), positions)
 
 
 class HistogramServer:
@@ -162,9 +158,8 @@ def _search_and_split(
     Return whether another leaf was split, so that the tree has a new request.
     """
     if begin_search(rules, splitter, tree):
-        zero = non_literal(0)
-        positions = (zero, tree.counters[N_DRAWN_COLUMNS])
-        score_children(rules, columns, splitter, tree, histogram, zero, zero, positions)
+        positions = (0, tree.counters[N_DRAWN_COLUMNS])
+        score_children(rules, columns, splitter, tree, histogram, 0, 0, positions)
         end_search(rules, splitter, tree)
     if not can_grow(rules, tree):
         return False

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.boosting.columns import BYTE_STRIDE, Columns, sums_span
-from fastml_kernels.boosting.nodes import non_literal
 from fastml_kernels.boosting.quantisation import N_LEVELS
 from fastml_kernels.data.binning import BYTE_VALUES, WORD_BYTES
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -210,13 +209,13 @@ def _add_copies(
         increment = (workspace[i], load(workspace, 2 * i, 2))
         next_low = copies[np.uint64(INTS_PER_COPY * (i + 1))]
         next_high = copies[np.uint64(INTS_PER_COPY * (i + 1) + 1)]
-        _add_to_four(bins, low, non_literal(0), n_bytes, increment, ints_per_bin)
+        _add_to_four(bins, low, 0, n_bytes, increment, ints_per_bin)
         if n_bytes > 4:
-            _add_to_four(bins, low, non_literal(4), n_bytes, increment, ints_per_bin)
+            _add_to_four(bins, low, 4, n_bytes, increment, ints_per_bin)
         if n_bytes > 8:
-            _add_to_four(bins, high, non_literal(8), n_bytes, increment, ints_per_bin)
+            _add_to_four(bins, high, 8, n_bytes, increment, ints_per_bin)
         if n_bytes > 12:
-            _add_to_four(bins, high, non_literal(12), n_bytes, increment, ints_per_bin)
+            _add_to_four(bins, high, 12, n_bytes, increment, ints_per_bin)
 
 
 @inline
@@ -249,9 +248,9 @@ def _add_pass(
     _copy_bytes(upcoming.X_binned, rows, byte_offsets, drawn, copies)
     n_bytes = len(drawn)
     if is_packed:
-        _add_copies_by_width(upcoming, workspace, n_bytes, bins, non_literal(1))
+        _add_copies_by_width(upcoming, workspace, n_bytes, bins, 1)
     else:
-        _add_copies_by_width(upcoming, workspace, n_bytes, bins, non_literal(2))
+        _add_copies_by_width(upcoming, workspace, n_bytes, bins, 2)
 
 
 @inline

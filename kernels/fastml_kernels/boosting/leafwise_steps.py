@@ -29,7 +29,6 @@ from fastml_kernels.boosting.nodes import (
     count_of,
     is_left_larger,
     max_nodes,
-    non_literal,
 )
 from fastml_kernels.boosting.partition import RowSample
 from fastml_kernels.boosting.quantisation import choose_fixed_point
@@ -158,7 +157,7 @@ def input_of_tree(
         fixed_point.hessian_scale,
         splitter.count_bits,
     )
-    sample = RowSample(rules.subsample, tree.counters[SEED], non_literal(0), n_samples)
+    sample = RowSample(rules.subsample, tree.counters[SEED], 0, n_samples)
     return TreeInput(gradients, sample, tree.drawn_columns[: tree.counters[N_DRAWN_COLUMNS]])
 
 

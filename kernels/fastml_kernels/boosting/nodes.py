@@ -63,12 +63,6 @@ class SplitRules(NamedTuple):
 
 
 @inline
-def non_literal(value: int) -> Any:
-    """Return a constant as a plain integer. For a literal, Numba compiles a callee once more."""
-    return np.int64(value)
-
-
-@inline
 def soft_threshold(sum_gradients: float, l1: float) -> float:
     """Return the sum of gradients moved towards zero by the L1 penalty, but not past it."""
     return sum_gradients - min(max(sum_gradients, -l1), l1)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.boosting.nodes import non_literal
 from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, round_up
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.parallel import Team, parallel_for
@@ -208,8 +207,8 @@ def finish_leaves(
         total = zeros(pairs, 2)
         if not nodes[node].left_child:
             entries = shards.entries[entry_span(shards, shard, node)]
-            zero = non_literal(0)
-            for i in range(list_rows(entries, shards.drawn, bool(zero), rows, zero)):
+            n_rows = list_rows(entries, shards.drawn, only_drawn=False, rows=rows, n_rows=0)
+            for i in range(n_rows):
                 row = np.int64(rows[i])
                 shards.leaf_of_row[row] = node
                 pair = load(pairs, 2 * row, 2)

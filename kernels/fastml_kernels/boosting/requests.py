@@ -25,7 +25,6 @@ from fastml_kernels.boosting.histograms import (
     flush_packed,
     quantise,
 )
-from fastml_kernels.boosting.nodes import non_literal
 from fastml_kernels.boosting.partition import (
     ALL_ROWS,
     BLOCK_ROWS,
@@ -268,8 +267,8 @@ def build_requested_histogram(
     gradients = tree_input.gradients
     packed = buffers.packed_histograms[thread % len(buffers.packed_histograms)]
     histogram = buffers.column_histograms[thread % len(buffers.column_histograms)]
-    n_rows = non_literal(0)
-    n_packed = non_literal(0)
+    n_rows = 0
+    n_packed = 0
     for shard in range(first_shard, n_shards, step):
         n_rows = list_rows(
             shards.entries[entry_span(shards, shard, child)], shards.drawn, is_sampled, rows, n_rows
@@ -288,6 +287,6 @@ def build_requested_histogram(
                 histogram,
                 n_packed,
             )
-            n_rows = non_literal(0)
+            n_rows = 0
     if n_packed:
         flush_packed(data.columns, drawn, positions, gradients.count_bits, packed, histogram)

@@ -7,7 +7,7 @@ import numpy as np
 from fastml_kernels.boosting.cumulative import LANES
 from fastml_kernels.boosting.feature_sampling import EXCLUDED, draws_every_feature
 from fastml_kernels.boosting.leafwise_steps import N_CANDIDATES, LeafwiseTree, may_be_split
-from fastml_kernels.boosting.nodes import NO_FEATURE, SplitRules, non_literal, unpack_count
+from fastml_kernels.boosting.nodes import NO_FEATURE, SplitRules, unpack_count
 from fastml_kernels.boosting.requests import (
     HISTOGRAM_SIDE,
     LEFT_CHILD,
@@ -319,8 +319,7 @@ def find_sparse_split(
             if live.score_bound > max(min_score, node.score + node.gain):
                 feature = binned.features[live.position]
                 histogram = histogram_of(items, live, node, count_bits, rules.min_samples_leaf)
-                thread = non_literal(0)
-                search_feature(rules, splitter, thread, node, feature.index, histogram, min_score)
+                search_feature(rules, splitter, 0, node, feature.index, histogram, min_score)
                 if node.feature == feature.index:
                     last_left = items.bins[node.last_left] - feature.first_bin
     if node.feature != NO_FEATURE:

@@ -19,7 +19,7 @@ from fastml_kernels.boosting.leafwise_steps import (
     draw_nodes_features,
     make_best_children,
 )
-from fastml_kernels.boosting.nodes import SplitRules, count_of, non_literal
+from fastml_kernels.boosting.nodes import SplitRules, count_of
 from fastml_kernels.boosting.partition import (
     ALL_ROWS,
     BLOCK_ROWS,
@@ -166,7 +166,7 @@ def _serve_shards(
         if side == NO_HISTOGRAM:
             continue
         entries = shards.entries[entry_span(shards, shard, left_child + side)]
-        n_rows = list_rows(entries, shards.drawn, is_sampled, rows, non_literal(0))
+        n_rows = list_rows(entries, shards.drawn, is_sampled, rows, 0)
         buffers.n_rows[shard] = n_rows
         increments = buffers.increments[2 * shard * len(rows) :]
         write_increments(tree_input.gradients, rows[:n_rows], increments)

@@ -33,7 +33,6 @@ from fastml_kernels.boosting.nodes import (
     SplitRules,
     count_of,
     is_left_larger,
-    non_literal,
     soft_threshold,
     sum_hessians_of,
     unpack_count,
@@ -139,9 +138,12 @@ def _accumulate_categories(
     # The lanes past the last subset get no rows, and so score 0.
     store(buffer, (LEFT_HESSIANS_AND_COUNT, n_subsets), zeros(buffer, LANES))
     end = n_subsets + -n_subsets % LANES
-    zero = non_literal(0)
     return FeatureHistogram(
-        zero, buffer[LEFT_GRADIENTS, :end], buffer[LEFT_HESSIANS_AND_COUNT, :end], zero, zero
+        first=0,
+        gradients=buffer[LEFT_GRADIENTS, :end],
+        hessians_and_count=buffer[LEFT_HESSIANS_AND_COUNT, :end],
+        missing_gradients=0,
+        missing_hessians_and_count=0,
     )
 
 
@@ -226,7 +228,7 @@ def _score_thresholds(
     node_h = float(sum_hessians_of(node, count_bits))
     max_left_count = count_of(node, count_bits) - min_samples_leaf
     highest = zeros(scores, LANES)
-    step = non_literal(LANES)
+    step = LANES
     if not needs_scores and not l1 and _are_inner_allowed(min_samples_leaf, splitter, node, left):
         is_small = splitter.fixed_point[0].is_quantised != 0
         highest += _highest_inner_score(left, count_bits, node_g, node_h, l2, is_small)
@@ -339,7 +341,7 @@ def search_feature(
     is_categorical = splitter.is_categorical[feature]
     has_missing = histogram.missing_hessians_and_count > 0
     l2 = splitter.fixed_point[0].l2_regularization
-    n_sorted = non_literal(0)
+    n_sorted = 0
     if is_categorical:
         n_sorted, smoothing = _order_categories(rules, splitter, thread, node, histogram)
         l2 += smoothing
@@ -392,7 +394,7 @@ def find_best_split(
     for j in range(len(score_bounds)):
         if score_bounds[j] > max(min_score, node.score + node.gain):
             histogram = feature_histogram(pool, node.histogram_slot, j)
-            search_feature(rules, splitter, non_literal(0), node, j, histogram, min_score)
+            search_feature(rules, splitter, 0, node, j, histogram, min_score)
 
 
 @inline
@@ -401,7 +403,7 @@ def list_left_categories(
 ) -> None:
     """Write the `node.last_left` + 1 bins that a categorical split sends left."""
     histogram = feature_histogram(pool, node.histogram_slot, node.feature)
-    n_sorted, _ = _order_categories(rules, splitter, non_literal(0), node, histogram)
+    n_sorted, _ = _order_categories(rules, splitter, 0, node, histogram)
     order = splitter.scan_buffers[0, CATEGORY_ORDER]
     node.missing_go_left = False
     for k in range(node.last_left + 1):

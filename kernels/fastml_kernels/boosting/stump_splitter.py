@@ -14,7 +14,7 @@ A bin's own class weights bound how far each excess can move inside it, and L·R
 its edges. That bounds the gain for step 3. Ties go to the first feature and the lowest threshold.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -214,7 +214,7 @@ def _scan_feature(
     workspace = search.workspaces[thread]
     before = workspace[BEFORE_BIN]
     clear(before, n_classes)
-    best: tuple[float, Any] = (-np.inf, np.int64(0))  # for a literal, callees would compile twice
+    best: Candidate = (-np.inf, 0)
     for b in range(features.n_bins[j]):
         inside = search.histograms[0, j, b * n_classes :]
         has_thresholds = features.bin_starts[j, b] < features.last_run_starts[j, b]
@@ -277,7 +277,7 @@ def find_best_stump(
     for gain in search.gains:
         min_bound = max(min_bound, gain - 2 * tolerance)
     parallel_for(team, n_features, _scan_feature, (features, sample_weight, search, min_bound))
-    best: Any = np.int64(LEAF)
+    best = LEAF
     best_gain = -np.inf
     for j in range(n_features):
         if search.gains[j] > best_gain + tolerance:
