@@ -208,7 +208,7 @@ def _apply_split(
     """Partition the samples of the node that was just searched, and list its split's categories."""
     node = tree.nodes[np.uint64(task.next_node)]
     n_present = source.partition_node(context, node, samples)
-    categories = context.key_encoder.categories
+    categories = context.categories
     for c in range(n_present):
         goes_left = categories.keys[c] <= node.threshold_key
         if goes_left != node.missing_go_to_left:

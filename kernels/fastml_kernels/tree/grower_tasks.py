@@ -15,7 +15,7 @@ from fastml_kernels.runtime.parallel import team_of
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.threads import check_interrupt
 from fastml_kernels.tree.buffers import INITIAL_CAPACITY, enlarged
-from fastml_kernels.tree.criteria import SQUARES, Targets, new_node_statistics
+from fastml_kernels.tree.criteria import ABSOLUTE_ERROR, SQUARES, Targets, new_node_statistics
 from fastml_kernels.tree.features import MAX_SAMPLES, Encoded, TreeFeatures
 from fastml_kernels.tree.grower_assembly import GrownNodes
 from fastml_kernels.tree.grower_loop import (
@@ -35,12 +35,10 @@ from fastml_kernels.tree.grower_loop import (
 )
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import NODE
-from fastml_kernels.tree.ranks_dense import DenseRanks
-from fastml_kernels.tree.ranks_sparse import SparseRanks
+from fastml_kernels.tree.ranks_dense import DenseRanks, PlainRanks
 from fastml_kernels.tree.sorting import LANES
 from fastml_kernels.tree.splitter import SplitContext, SumSplitter
 from fastml_kernels.tree.splitter_categories import new_node_categories
-from fastml_kernels.tree.splitter_keys import MixedKeyEncoder, NumericKeyEncoder
 from fastml_kernels.tree.splitter_median import new_median_splitter
 from fastml_kernels.tree.splitter_workspace import new_split_workspace
 
@@ -73,6 +71,21 @@ class GrowthProblem(NamedTuple):
         return min(len(self.features.chosen), self.limits.max_features)
 
 
+def _source_to_search(encoded: Encoded, targets: Targets, n_threads: int) -> Any:
+    """Return the source with each thread's buffers.
+
+    The kernel is compiled for each class of source, so only the commonest search has a lean one.
+    """
+    source = encoded.source
+    is_plain = (
+        isinstance(source, DenseRanks)
+        and not source.has_bits()
+        and not encoded.features.n_categories.any()
+        and targets.criterion != ABSOLUTE_ERROR
+    )
+    return PlainRanks(source.matrix) if is_plain else source.with_buffers(n_threads)
+
+
 class TreeBuilder:
     """The buffers for growing one tree at a time on `n_threads` threads."""
 
@@ -83,19 +96,16 @@ class TreeBuilder:
         self.n_threads = n_threads
         is_quick = targets.criterion == SQUARES and targets.n_values <= 2
         self._max_work = WORK_PER_CALL // (1 if is_quick else SLOW_SEARCH_FACTOR)
-        self._source = encoded.source.with_buffers(n_threads)
+        self._source = _source_to_search(encoded, targets, n_threads)
         self._stats = new_node_statistics(targets, n_samples, n_threads)
         self._workspace = new_split_workspace(n_samples, n_features, targets.max_sums, n_threads)
         self._splitter: Any = SumSplitter()
         if target_ranks is not None:
             self._splitter = new_median_splitter(target_ranks, n_threads)
         max_categories = int(encoded.features.n_categories.max())
-        # On dense data, only the commonest search has a variant of the loop without categories.
-        is_common = isinstance(encoded.source, DenseRanks) and target_ranks is None
-        is_numeric = isinstance(encoded.source, SparseRanks) or (is_common and not max_categories)
-        encoder_class = NumericKeyEncoder if is_numeric else MixedKeyEncoder
-        categories = new_node_categories(encoded.features, n_samples, targets.max_sums, n_threads)
-        self._key_encoder = encoder_class(categories)
+        self._categories = new_node_categories(
+            encoded.features, n_samples, targets.max_sums, n_threads
+        )
         self._tree = PartialTree(
             sample_indices=np.empty(0, np.uint32),
             nodes=np.empty(0, NODE),
@@ -120,7 +130,7 @@ class TreeBuilder:
             stats=self._stats,
             workspace=self._workspace,
             splitter=self._splitter,
-            key_encoder=self._key_encoder,
+            categories=self._categories,
         )
         self._plant_root(sample_indices, seed, depth)
         if problem.limits.max_leaf_nodes or len(sample_indices) <= problem.large_size:

@@ -32,7 +32,6 @@ class _AugmentedMatrix:
         self.extra_ranks = extra_ranks
         self.projections = np.zeros((len(X), MAX_DIRECTIONS))
         self.shape = len(X), X.shape[1] + MAX_DIRECTIONS
-        self.size = self.shape[0] * self.shape[1]
 
     def __getitem__(self, index: tuple[Ints, Ints]) -> Floats:
         samples, (feature,) = index

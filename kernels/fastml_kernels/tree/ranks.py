@@ -29,8 +29,9 @@ MAX_MOVES_PER_VALUE = 4
 
 
 @inline
-def _as_ordered_integer(float_bits: int) -> int:
-    """Return an int64 that sorts like the float64 of these bits: a negative one is reflected."""
+def _as_ordered_integer(value: float) -> Any:
+    """Return an int64 that sorts like the value: its bits, reflected if it is negative."""
+    float_bits = np.float64(value).view(np.int64)
     return float_bits ^ ((float_bits >> 63) & MAX_INT64)
 
 
@@ -43,10 +44,9 @@ def _tag_with_indices(values: Floats, index_bits: int, tagged: Ints) -> None:
     for j in range(len(values)):
         row = values[j]
         for i in range(len(row)):
-            row[i] = row[i] if row[i] == row[i] else np.inf
-        float_bits = row.view(np.int64)
-        for i in range(len(row)):
-            tagged[j, i] = (_as_ordered_integer(float_bits[i]) >> index_bits << index_bits) + i
+            value = row[i] if row[i] == row[i] else np.inf
+            row[i] = value
+            tagged[j, i] = (_as_ordered_integer(value) >> index_bits << index_bits) + i
 
 
 @inline
@@ -95,10 +95,21 @@ def _assign_ranks(
 ) -> None:
     """Write each value's rank, given the sorted `tagged`. All are (n_features, n_samples).
 
-    `max_ranks` gets each feature's highest rank, or 0 if its order was too far from ascending.
+    `max_ranks` gets each feature's highest rank, or 0 if its values were not quite in order.
     """
     for j in range(len(values)):
         max_ranks[j] = _rank_in_order(values[j], tagged[j], index_bits, ranks[j])
+
+
+@kernel
+def _mend_ranks(
+    values: Floats, tagged: Ints, index_bits: int, ranks: Ints, max_ranks: Ints
+) -> None:
+    """Rank again the features that `_assign_ranks` left at 0. They stay so if far from in order.
+
+    This is a kernel of its own so that a small table, which seldom needs it, compiles less.
+    """
+    for j in range(len(values)):
         if max_ranks[j] == 0:
             _mend_order(values[j], tagged[j], index_bits)
             max_ranks[j] = _rank_in_order(values[j], tagged[j], index_bits, ranks[j])
@@ -118,6 +129,8 @@ def _rank_rows(values: Floats, ranks: Ints) -> tuple[Ints, Ints]:
     _tag_with_indices(values, index_bits, tagged)
     tagged.sort(axis=1)
     _assign_ranks(values, tagged, index_bits, ranks, max_ranks)
+    if not max_ranks.all():
+        _mend_ranks(values, tagged, index_bits, ranks, max_ranks)
     for j in np.flatnonzero(max_ranks == 0):
         row = slice(j, j + 1)
         _assign_ranks(values[row], values[row].argsort(), index_bits, ranks[row], max_ranks[row])

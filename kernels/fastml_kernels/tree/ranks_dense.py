@@ -34,6 +34,7 @@ from fastml_kernels.tree.splitter_binary import (
     word_of,
     words_to_ranks,
 )
+from fastml_kernels.tree.splitter_keys import KeyRange, category_keys, missing_left_keys
 from fastml_kernels.tree.splitter_lanes import partition_by_ranks, search_ranked_features
 from fastml_kernels.tree.splitter_workspace import (
     FEATURE,
@@ -42,6 +43,7 @@ from fastml_kernels.tree.splitter_workspace import (
     SCAN,
     SIGN,
     SplitWorkspace,
+    lane_feature,
 )
 from fastml_kernels.tree.thread_buffers import empty_per_thread, zeros_per_thread
 
@@ -105,9 +107,9 @@ class DenseRanks(NamedTuple):
         lane_table = context.workspace.lane_table
         n_binary = 0
         has_one_slot = node.n_sums == N_BASE_SUMS and context.splitter.uses_sums()
-        if has_one_slot and self.first_word < self.matrix.shape[1] and n_lanes <= max_searched:
+        if has_one_slot and self.has_bits() and n_lanes <= max_searched:
             for lane in range(n_lanes):  # the binary features move to lanes of their own
-                is_binary = self.is_binary(lane_table[FEATURE, lane])
+                is_binary = self.is_binary(lane_feature(lane_table, lane))
                 _copy_lane(lane_table, lane, self.binary_lanes, n_binary)
                 _copy_lane(lane_table, lane, lane_table, lane - n_binary)
                 n_binary += is_binary
@@ -132,6 +134,18 @@ class DenseRanks(NamedTuple):
         partition_samples(node, samples, ranks, LOW_RANK, context.workspace.entries)
         node.sample_below, node.sample_above = samples[0], samples[-1]
         return 0
+
+    def compute_keys(
+        self, context: Any, node: Node, feature: int, scan: int, ranks: Ints
+    ) -> KeyRange:
+        """Write the workspace's `feature_keys`, given the node's part of its `feature_ranks`."""
+        if context.features.n_categories[feature] > 0:
+            return category_keys(context, node, scan, len(ranks))
+        return missing_left_keys(context.features, feature, ranks, context.workspace.feature_keys)
+
+    def has_bits(self) -> bool:
+        """Return whether any feature is stored as a bit."""
+        return self.first_word < self.matrix.shape[1]
 
     def is_binary(self, feature: int) -> bool:
         """Return whether the feature is stored as a bit."""
@@ -163,12 +177,54 @@ class DenseRanks(NamedTuple):
 
     def unpacked(self) -> Ints:
         """Return the ranks as (n_samples, n_features). Python calls this."""
-        if self.first_word == self.matrix.shape[1]:
+        if not self.has_bits():
             return self.matrix
         ranks = self.matrix.take(self.columns, axis=1)
         for j in np.flatnonzero(self.columns >= self.first_word).tolist():
             ranks[:, j] = LOW_RANK + ((ranks[:, j] >> (j % WORD_BITS)) & 1)
         return frozen(ranks)
+
+
+@strategy
+class PlainRanks(NamedTuple):
+    """`DenseRanks` with no bits and no categories, whose search is quicker to compile."""
+
+    matrix: Ints  # (n_samples, n_features)
+
+    def for_thread(self, thread: int) -> "PlainRanks":
+        return self
+
+    def begin_node(self, samples: Ints, max_features: int) -> None:
+        pass
+
+    def search_without_lane(
+        self, context: Any, node: Node, feature: int, scan: int, sign: int
+    ) -> int:
+        return CONSTANT if is_known_constant(node, feature) else UNKNOWN
+
+    def search_features(
+        self, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int
+    ) -> int:
+        return search_ranked_features(self, context, node, samples, n_lanes, max_searched)
+
+    def partition_node(self, context: Any, node: Node, samples: Ints) -> int:
+        return partition_by_ranks(self, context, node, samples)
+
+    def compute_keys(
+        self, context: Any, node: Node, feature: int, scan: int, ranks: Ints
+    ) -> KeyRange:
+        return missing_left_keys(context.features, feature, ranks, context.workspace.feature_keys)
+
+    def gather_feature(self, feature: int, samples: Ints, out: Ints) -> None:
+        for i in range(len(samples)):
+            out[i] = self.matrix[samples[i], np.uint32(feature)]
+
+    def gather_ranks(self, samples: Ints, workspace: SplitWorkspace, n_lanes: int) -> None:
+        features = workspace.lane_table[FEATURE]
+        ranges = workspace.lane_table[MIN_KEY:]  # MAX_KEY is the next row
+        gather_lanes(
+            self.matrix, samples, features, n_lanes, workspace.keys, ranges, MAX_SAMPLES + 1
+        )
 
 
 @inline

@@ -18,10 +18,15 @@ from fastml_kernels.tree.packing import entry_key, entry_position, make_entry
 from fastml_kernels.tree.random_draws import random_threshold
 from fastml_kernels.tree.ranks import compute_ranks
 from fastml_kernels.tree.sorting import sort_entries
-from fastml_kernels.tree.splitter_keys import key_under_threshold
+from fastml_kernels.tree.splitter_keys import (
+    KeyRange,
+    key_under_threshold,
+    missing_left_keys,
+    random_threshold_keys,
+)
 from fastml_kernels.tree.splitter_lanes import partition_by_ranks, search_ranked_features
 from fastml_kernels.tree.splitter_sorted import evaluate_split, scan_sorted
-from fastml_kernels.tree.splitter_workspace import FEATURE, MAX_KEY, MIN_KEY, SplitWorkspace
+from fastml_kernels.tree.splitter_workspace import MAX_KEY, MIN_KEY, SplitWorkspace, lane_feature
 from fastml_kernels.tree.thread_buffers import empty_per_thread, zeros_per_thread
 
 # The items of `SparseRanks.state`.
@@ -214,6 +219,14 @@ class SparseRanks(NamedTuple):
     def partition_node(self, context: Any, node: Node, samples: Ints) -> int:
         return partition_by_ranks(self, context, node, samples)
 
+    def compute_keys(
+        self, context: Any, node: Node, feature: int, scan: int, ranks: Ints
+    ) -> KeyRange:
+        keys = context.workspace.feature_keys
+        if context.limits.random_thresholds:
+            return random_threshold_keys(context.features, node, feature, scan, ranks, keys)
+        return missing_left_keys(context.features, feature, ranks, keys)
+
     def gather_feature(self, feature: int, samples: Ints, out: Ints) -> None:
         for i in range(len(samples)):
             out[i] = self.zero_rank
@@ -223,7 +236,7 @@ class SparseRanks(NamedTuple):
     def gather_ranks(self, samples: Ints, workspace: SplitWorkspace, n_lanes: int) -> None:
         ranks = workspace.feature_ranks
         for lane in range(n_lanes):
-            self.gather_feature(workspace.lane_table[FEATURE, lane], samples, ranks)
+            self.gather_feature(lane_feature(workspace.lane_table, lane), samples, ranks)
             min_rank = max_rank = ranks[0]
             for i in range(len(samples)):
                 workspace.keys[i, lane] = ranks[i]

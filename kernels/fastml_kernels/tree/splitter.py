@@ -28,6 +28,7 @@ from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import Node, first_scan, search_position_of
 from fastml_kernels.tree.random_draws import draw_for_feature
 from fastml_kernels.tree.sorting import LANES, MAX_NETWORK_KEY, MAX_NETWORK_SIZE
+from fastml_kernels.tree.splitter_categories import NodeCategories, categories_for_thread
 from fastml_kernels.tree.splitter_histogram import search_by_histogram
 from fastml_kernels.tree.splitter_random import search_thresholds_by_sums
 from fastml_kernels.tree.splitter_sorted import search_by_sorting
@@ -54,7 +55,7 @@ class SplitContext(NamedTuple):
     stats: NodeStatistics
     workspace: SplitWorkspace
     splitter: Any  # `SumSplitter`, or `MedianSplitter` for absolute error
-    key_encoder: Any  # `NumericKeyEncoder` or `MixedKeyEncoder`
+    categories: NodeCategories
 
 
 @inline
@@ -68,7 +69,7 @@ def context_for_thread(context: SplitContext, thread: int) -> SplitContext:
         stats=statistics_for_thread(context.stats, thread),
         workspace=workspace_for_thread(context.workspace, thread),
         splitter=context.splitter.for_thread(thread),
-        key_encoder=context.key_encoder.for_thread(thread),
+        categories=categories_for_thread(context.categories, thread),
     )
 
 

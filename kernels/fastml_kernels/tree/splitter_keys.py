@@ -12,14 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.runtime.compilation import inline, strategy, subroutine
+from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.tree.branch_free import add_if, last_at_most
 from fastml_kernels.tree.features import TreeFeatures
 from fastml_kernels.tree.node import Node, has_missing_on_left
 from fastml_kernels.tree.random_draws import random_threshold
 from fastml_kernels.tree.splitter_categories import (
-    NodeCategories,
-    categories_for_thread,
     order_categories,
 )
 
@@ -30,38 +28,49 @@ MISSING_LEFT, BELOW, ABOVE, MISSING_RIGHT = range(4)
 MAX_VALUE_LOOKUPS = 48
 
 
+class KeyRange(NamedTuple):
+    """What is known of one feature's keys in a node, once they are written."""
+
+    lowest: int
+    highest: int
+    n_categories: int  # those that are present in the node; 0 for a numeric feature
+
+
 @inline
 def key_under_threshold(is_above: bool) -> int:
     """Return `ABOVE` or `BELOW`."""
     return add_if(BELOW, ABOVE - BELOW, is_above)
 
 
-@subroutine
-def _numeric_keys(
-    features: TreeFeatures,
-    is_random: bool,
-    node: Node,
-    feature: int,
-    scan: int,
-    ranks: Ints,
-    keys: Ints,
-) -> tuple[int, int]:
-    """Write a numeric feature's keys, and return the lowest and the highest.
-
-    They are for a random threshold, which is written to the node, or else for the second scan.
-    """
-    missing_rank = features.missing_ranks[feature]
+@inline
+def _rank_range(ranks: Ints, missing_rank: int) -> tuple[int, int, int]:
+    """Return the lowest rank, the highest, and the highest of a value that is not missing."""
     min_rank = max_rank = ranks[0]
     max_known_rank = 0
     for i in range(len(ranks)):
         min_rank = min(min_rank, ranks[i])
         max_rank = max(max_rank, ranks[i])
         max_known_rank = max(max_known_rank, add_if(0, ranks[i], ranks[i] != missing_rank))
-    if not is_random:
-        for i in range(len(ranks)):
-            keys[i] = min_rank - 1 if ranks[i] == missing_rank else ranks[i]
-        return min_rank - 1, max_known_rank
+    return min_rank, max_rank, max_known_rank
 
+
+@subroutine
+def missing_left_keys(features: TreeFeatures, feature: int, ranks: Ints, keys: Ints) -> KeyRange:
+    """Write the keys of a numeric feature's second scan, in which missing values come first."""
+    missing_rank = features.missing_ranks[feature]
+    min_rank, _, max_known_rank = _rank_range(ranks, missing_rank)
+    for i in range(len(ranks)):
+        keys[i] = min_rank - 1 if ranks[i] == missing_rank else ranks[i]
+    return KeyRange(lowest=min_rank - 1, highest=max_known_rank, n_categories=0)
+
+
+@subroutine
+def random_threshold_keys(
+    features: TreeFeatures, node: Node, feature: int, scan: int, ranks: Ints, keys: Ints
+) -> KeyRange:
+    """Draw a threshold among `features.rank_values`. Write it to the node, and write its keys."""
+    missing_rank = features.missing_ranks[feature]
+    min_rank, max_rank, max_known_rank = _rank_range(ranks, missing_rank)
     values = features.rank_values
     threshold = random_threshold(node.seed, scan, values[min_rank], values[max_known_rank])
     node.random_threshold = threshold
@@ -76,57 +85,19 @@ def _numeric_keys(
         is_above = rank > threshold_rank if compares_ranks else values[np.uint32(rank)] > threshold
         keys[i] = missing_key if rank == missing_rank else key_under_threshold(is_above)
     max_key = max(ABOVE, missing_key) if max_rank == missing_rank else ABOVE
-    return min(BELOW, missing_key), max_key
+    return KeyRange(lowest=min(BELOW, missing_key), highest=max_key, n_categories=0)
 
 
-@strategy
-class NumericKeyEncoder(NamedTuple):
-    """Computes keys where no feature is categorical, which spares compiling the code for those."""
-
-    categories: NodeCategories
-
-    def for_thread(self, thread: int) -> "NumericKeyEncoder":
-        """Return the encoder with one thread's buffers."""
-        return NumericKeyEncoder(categories_for_thread(self.categories, thread))
-
-    def compute_keys(
-        self, context: Any, node: Node, feature: int, scan: int, n_samples: int
-    ) -> tuple[int, int, int]:
-        """Turn the workspace's `feature_ranks` into its `feature_keys`.
-
-        Return the lowest key, the highest key, and the number of categories that are present.
-        """
-        ranks = context.workspace.feature_ranks[:n_samples]
-        keys = context.workspace.feature_keys
-        is_random = context.limits.random_thresholds
-        min_key, max_key = _numeric_keys(
-            context.features, is_random, node, feature, scan, ranks, keys
-        )
-        return min_key, max_key, 0
-
-
-@strategy
-class MixedKeyEncoder(NamedTuple):
-    """Computes keys for numeric and categorical features. See `NumericKeyEncoder`."""
-
-    categories: NodeCategories
-
-    def for_thread(self, thread: int) -> "MixedKeyEncoder":
-        return MixedKeyEncoder(categories_for_thread(self.categories, thread))
-
-    def compute_keys(
-        self, context: Any, node: Node, feature: int, scan: int, n_samples: int
-    ) -> tuple[int, int, int]:
-        categories = self.categories
-        if context.features.n_categories[feature] == 0:
-            numeric = NumericKeyEncoder(categories)
-            return numeric.compute_keys(context, node, feature, scan, n_samples)
-        workspace = context.workspace
-        n_present = order_categories(
-            categories, context.stats, context.limits, node, workspace, scan, n_samples
-        )
-        for i in range(n_samples):
-            category = categories.index_of_rank[np.uint32(workspace.feature_ranks[i])]
-            workspace.feature_keys[i] = categories.keys[category]
-        max_key = 1 if context.limits.random_thresholds else n_present - 1
-        return 0, max_key, n_present
+@inline
+def category_keys(context: Any, node: Node, scan: int, n_samples: int) -> KeyRange:
+    """Order the categories of the workspace's `feature_ranks`, and write its `feature_keys`."""
+    categories = context.categories
+    workspace = context.workspace
+    n_present = order_categories(
+        categories, context.stats, context.limits, node, workspace, scan, n_samples
+    )
+    for i in range(n_samples):
+        category = categories.index_of_rank[np.uint32(workspace.feature_ranks[i])]
+        workspace.feature_keys[i] = categories.keys[category]
+    max_key = 1 if context.limits.random_thresholds else n_present - 1
+    return KeyRange(lowest=0, highest=max_key, n_categories=n_present)

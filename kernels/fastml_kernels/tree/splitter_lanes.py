@@ -8,19 +8,19 @@ from fastml_kernels.tree.node import Node, has_missing_on_left, mark_constant
 from fastml_kernels.tree.partition import partition_by_keys
 from fastml_kernels.tree.sorting import LANES
 from fastml_kernels.tree.splitter_workspace import (
-    FEATURE,
     MAX_KEY,
     MIN_KEY,
     SCAN,
     has_lane,
     key_range,
+    lane_feature,
     with_lane,
 )
 
 
 @inline
 def search_ranked_features(
-    ranks: Any, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int
+    source: Any, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int
 ) -> int:
     """Search the features of the first `n_lanes` lanes, and return how many were searched.
 
@@ -29,12 +29,12 @@ def search_ranked_features(
     workspace = context.workspace
     lane_table = workspace.lane_table
     n_samples = len(samples)
-    ranks.gather_ranks(samples, workspace, n_lanes)
+    source.gather_ranks(samples, workspace, n_lanes)
 
     # The ranks are now the keys, except for categories and random thresholds.
     n_searched = lanes_with_missing = 0
     for lane in range(LANES):
-        feature = lane_table[FEATURE, lane]
+        feature = lane_feature(lane_table, lane)
         is_constant = lane < n_lanes and key_range(lane_table, lane) == 0
         if is_constant:
             mark_constant(node, feature)
@@ -51,7 +51,7 @@ def search_ranked_features(
         if is_categorical or context.limits.random_thresholds:
             for i in range(n_samples):
                 workspace.feature_ranks[i] = workspace.keys[i, lane]
-            _write_lane_keys(context, node, lane, n_samples)
+            _write_lane_keys(source, context, node, lane, n_samples)
     if n_searched == 0:
         return 0
 
@@ -65,40 +65,41 @@ def search_ranked_features(
             if has_lane(lanes_with_missing, lane):
                 lane_table[SCAN, lane] += 1
                 # The first scan may have overwritten the keys, so the ranks are read again.
-                ranks.gather_feature(lane_table[FEATURE, lane], samples, workspace.feature_ranks)
-                _write_lane_keys(context, node, lane, n_samples)
+                source.gather_feature(
+                    lane_feature(lane_table, lane), samples, workspace.feature_ranks
+                )
+                _write_lane_keys(source, context, node, lane, n_samples)
             else:
                 lane_table[MAX_KEY, lane] = lane_table[MIN_KEY, lane]
         lanes_with_missing = 0
 
 
 @inline
-def _write_lane_keys(context: Any, node: Node, lane: int, n_samples: int) -> None:
+def _write_lane_keys(source: Any, context: Any, node: Node, lane: int, n_samples: int) -> None:
     """Compute a lane's keys from `workspace.feature_ranks`, and write them to the lane."""
     workspace = context.workspace
     lane_table = workspace.lane_table
-    min_key, max_key, _ = context.key_encoder.compute_keys(
-        context, node, lane_table[FEATURE, lane], lane_table[SCAN, lane], n_samples
-    )
-    lane_table[MIN_KEY, lane] = min_key
-    lane_table[MAX_KEY, lane] = max_key
+    feature = lane_feature(lane_table, lane)
+    ranks = workspace.feature_ranks[:n_samples]
+    found = source.compute_keys(context, node, feature, lane_table[SCAN, lane], ranks)
+    lane_table[MIN_KEY, lane] = found.lowest
+    lane_table[MAX_KEY, lane] = found.highest
     for i in range(n_samples):
         workspace.keys[i, lane] = workspace.feature_keys[i]
 
 
 @inline
-def partition_by_ranks(ranks: Any, context: Any, node: Node, samples: Ints) -> int:
+def partition_by_ranks(source: Any, context: Any, node: Node, samples: Ints) -> int:
     """Partition a node's samples by its best split, and return how many categories that has."""
     workspace = context.workspace
     feature = context.features.chosen[node.feature]
-    ranks.gather_feature(feature, samples, workspace.feature_ranks)
+    source.gather_feature(feature, samples, workspace.feature_ranks)
     keys = workspace.feature_ranks
     n_present = 0
     is_categorical = context.features.n_categories[feature] > 0
     if is_categorical or context.limits.random_thresholds or has_missing_on_left(node.scan):
         keys = workspace.feature_keys
-        _, _, n_present = context.key_encoder.compute_keys(
-            context, node, feature, node.scan, len(samples)
-        )
+        ranks = workspace.feature_ranks[: len(samples)]
+        n_present = source.compute_keys(context, node, feature, node.scan, ranks).n_categories
     partition_by_keys(context, node, samples, feature, keys)
     return n_present

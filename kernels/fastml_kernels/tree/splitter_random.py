@@ -31,7 +31,7 @@ from fastml_kernels.tree.node import Node, has_missing_on_left, search_position_
 from fastml_kernels.tree.partition import partition_by_keys, partition_samples
 from fastml_kernels.tree.random_draws import random_threshold
 from fastml_kernels.tree.sorting import LANES
-from fastml_kernels.tree.splitter_keys import ABOVE, BELOW, MISSING_LEFT
+from fastml_kernels.tree.splitter_keys import ABOVE, BELOW, MISSING_LEFT, category_keys
 from fastml_kernels.tree.splitter_sorted import evaluate_split
 from fastml_kernels.tree.splitter_vectors import (
     can_compare_vectors,
@@ -49,6 +49,7 @@ from fastml_kernels.tree.splitter_workspace import (
     SIGN,
     has_lane,
     key_range,
+    lane_feature,
     with_lane,
 )
 from fastml_kernels.tree.thread_buffers import empty_per_thread, zeros_per_thread
@@ -116,7 +117,7 @@ def search_thresholds_by_sums(
 
 
 @inline
-def _category_keys(context: Any, node: Node, feature: int, scan: int, codes: Floats) -> int:
+def _draw_subset(context: Any, node: Node, feature: int, scan: int, codes: Floats) -> int:
     """Draw a subset of a feature's categories, and return how many are present.
 
     The samples' ranks and keys go to the workspace. Those of the subset have the key 0.
@@ -124,8 +125,7 @@ def _category_keys(context: Any, node: Node, feature: int, scan: int, codes: Flo
     missing_rank = context.features.missing_ranks[feature]
     for i in range(len(codes)):
         context.workspace.feature_ranks[i] = int(codes[i]) + 1 if codes[i] >= 0 else missing_rank
-    _, _, n_present = context.key_encoder.compute_keys(context, node, feature, scan, len(codes))
-    return n_present
+    return category_keys(context, node, scan, len(codes)).n_categories
 
 
 @inline
@@ -227,13 +227,13 @@ class DenseValues(NamedTuple):
         for lane in range(n_lanes):
             if n_searched >= max_searched:
                 break
-            feature = lane_table[FEATURE, lane]
+            feature = lane_feature(lane_table, lane)
             scan = lane_table[SCAN, lane]
             values = self.values[:n_samples, lane]
             lowest = np.float64(self.ranges[LOWEST, lane])
             highest = np.float64(self.ranges[HIGHEST, lane])
             if features.n_categories[feature] > 0:
-                if _category_keys(context, node, feature, scan, values) < 2:
+                if _draw_subset(context, node, feature, scan, values) < 2:
                     continue
                 for i in range(n_samples):
                     values[i] = context.workspace.feature_keys[i]
@@ -282,7 +282,7 @@ class DenseValues(NamedTuple):
             for i in range(len(samples)):
                 values[i] = self.X[samples[i], np.uint32(feature)]
         if is_categorical:
-            n_present = _category_keys(context, node, feature, node.scan, values)
+            n_present = _draw_subset(context, node, feature, node.scan, values)
             partition_by_keys(context, node, samples, feature, context.workspace.feature_keys)
             return n_present
 

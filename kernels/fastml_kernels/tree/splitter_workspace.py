@@ -3,7 +3,7 @@
 The search takes `LANES` features at a time, and each of them has one lane of a SIMD vector.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,6 +92,12 @@ def workspace_for_thread(workspace: SplitWorkspace, thread: int) -> SplitWorkspa
         bin_cursors=workspace.bin_cursors[thread],
         networks=workspace.networks,
     )
+
+
+@inline
+def lane_feature(lane_table: Ints, lane: int) -> Any:
+    """Return a lane's feature as an int64. As an int32 it would compile its callees again."""
+    return np.int64(lane_table[FEATURE, lane])
 
 
 @inline
