@@ -25,7 +25,7 @@ from fastml.inspection._scorers import (
     text_as_codes,
 )
 from fastml.inspection._summed_trees import SummedTrees, summed_trees_for
-from fastml_kernels.inspection.permutation import LANES, permuted_sums
+from fastml_kernels.inspection.permutation import MAX_ORDERS, permuted_sums
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
@@ -109,7 +109,7 @@ def _tree_scores(
     scores: dict[int, list[Score]] = {j: [] for j in features.tolist()}
     n_sums = len(matrix) * summed.trees.n_sums
     orders = shuffles.orders()
-    n_at_once = np.clip(MAX_PENDING_SUMS // n_sums, 1, LANES)
+    n_at_once = np.clip(MAX_PENDING_SUMS // n_sums, 1, MAX_ORDERS)
     while some_orders := list(itertools.islice(orders, n_at_once)):
         for some in spans(len(features), MAX_PENDING_SUMS / (n_sums * len(some_orders))):
             found = permuted_sums(

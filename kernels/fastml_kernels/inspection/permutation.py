@@ -3,8 +3,9 @@
 A *variant* is a row with a *substitute* in place of one feature. It follows the row's own path
 until a split on that feature sends the substitute the other way, and most variants never leave it.
 So a row walks each tree once, and at each split it tests a vector of that feature's substitutes.
-Only the variants that left are walked on, from where they left, as `tree/predictor_traversal.py`
-walks its paths. Leaves are added in the trees' order, so the bits are those of a plain prediction.
+Only the variants that left are walked on, from where they left, as the paths of
+`tree/predictor_lanes.py`. Leaves are added in the trees' order, so the bits are those of a plain
+prediction.
 
 With small trees and few features, a path tests most of them, and the plain predictor is quicker.
 """
@@ -17,17 +18,14 @@ from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, r
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     bits,
-    convert,
     count_bits,
     fma,
     full_like,
     highest_bit,
     load,
     lowest_bit,
-    maximum,
     prefetch,
     store,
-    take,
     where,
     zeros,
 )
@@ -39,6 +37,14 @@ from fastml_kernels.runtime.threads import (
     thread_count,
 )
 from fastml_kernels.tree.packing import split_feature, split_missing_go_to_left
+from fastml_kernels.tree.predictor_lanes import (
+    LANES,
+    MASK_BITS,
+    finished_paths,
+    missing_or_category_goes_left,
+    packed_splits_at,
+    step_lanes,
+)
 from fastml_kernels.tree.predictor_layout import (
     CATEGORY_BITS,
     FLOATS_PER_SPLIT,
@@ -48,17 +54,14 @@ from fastml_kernels.tree.predictor_layout import (
     PACKED_SPLIT,
     RIGHT_CHILD,
     LinkedTrees,
-    category_bit,
     child_as_leaf,
     child_of,
 )
 from fastml_kernels.tree.tree_sum import TreeSum
 
-# The substitutes of one feature in one row fill a vector, and so do the paths that step together.
-LANES = 8
+# The substitutes of one feature in one row, one from each permutation, fill a vector.
+MAX_ORDERS = LANES
 ALL_LANES = 2**LANES - 1
-# Finished paths are found this many at a time, as the bits of one integer.
-MASK_BITS = 64
 # The variants that take a tree together. More hide the waits for splits, and fewer stay in cache.
 VARIANTS_PER_BATCH = 2**12
 # The substitutes and sums of one task, which pass through the cache once for each tree.
@@ -106,14 +109,7 @@ class VariantPaths(NamedTuple):
     variants: Ints
     features: Ints  # the one that is substituted
     row_starts: Ints  # where the row starts in `cells`
-
-
-@inline
-def _missing_or_category_goes_left(x: Any, packed_split: Any, category_bits: Any) -> Any:
-    """Return the mask of `child_of`'s left turns, for missing values and codes that have a bit."""
-    code = convert(where((x >= 0) & (x < N_CATEGORY_BITS), x, -1), packed_split)
-    is_listed = category_bit(where(code < 0, 0, category_bits), maximum(code, 0))
-    return split_missing_go_to_left(packed_split) != is_listed
+    spare: Ints  # for `step_lanes`
 
 
 @inline
@@ -129,7 +125,7 @@ def _lanes_going_right(trees: LinkedTrees, split: int, cells: Floats, first: int
 
     integers = zeros(trees.fields, LANES)
     category_bits = full_like(integers, trees.fields[np.uint64(start + CATEGORY_BITS)])
-    goes_left = _missing_or_category_goes_left(x, full_like(integers, packed_split), category_bits)
+    goes_left = missing_or_category_goes_left(x, full_like(integers, packed_split), category_bits)
     high_codes = bits(x >= N_CATEGORY_BITS)
     going_right = ALL_LANES & ~(bits(goes_left) | high_codes)
     while high_codes:  # these need a search
@@ -228,11 +224,7 @@ def _finish_paths(values: Floats, paths: VariantPaths, n_paths: int, sums: Float
     """Add the leaves that paths have reached to their sums, and return how many paths remain."""
     n_remaining = n_paths
     for first in range((n_paths - 1) // MASK_BITS * MASK_BITS, -1, -MASK_BITS):
-        finished = 0
-        for k in range(0, MASK_BITS, LANES):
-            finished |= bits(load(paths.nodes, first + k, LANES) < 0) << k
-        if n_paths - first < MASK_BITS:
-            finished &= ~(-1 << (n_paths - first))
+        finished = finished_paths(paths.nodes, first, n_paths)
         while finished:
             bit = highest_bit(finished)
             finished ^= 1 << bit
@@ -250,45 +242,18 @@ def _finish_paths(values: Floats, paths: VariantPaths, n_paths: int, sums: Float
 @inline
 def _step_paths(trees: LinkedTrees, cells: Floats, paths: VariantPaths, n_paths: int) -> None:
     """Move each path to a child."""
-    fields = trees.fields
-    for spare in range(n_paths, n_paths + -n_paths % LANES):  # copies fill the last vector
-        _move_path(paths, np.uint64(0), np.uint64(spare))
+    for k in range(n_paths, n_paths + -n_paths % LANES):  # copies fill the last vector
+        _move_path(paths, np.uint64(0), np.uint64(k))
     for k in range(0, n_paths, LANES):
         split = load(paths.nodes, k, LANES)
-        start = split * N_FIELDS
-        threshold = take(trees.thresholds, split * FLOATS_PER_SPLIT)
-        packed_split = take(fields[PACKED_SPLIT:], start)
+        packed_split = packed_splits_at(trees, split)
         feature = split_feature(packed_split)
         cell = where(
             feature == load(paths.features, k, LANES),
             load(paths.variants, k, LANES),
             load(paths.row_starts, k, LANES) + feature,
         )
-        x = take(cells, cell)
-        left = take(fields[LEFT_CHILD:], start)
-        right = take(fields[RIGHT_CHILD:], start)
-        children = where(x > threshold, right, left)
-        is_missing_or_categorical = (x != x) | (threshold != threshold)
-        high_codes = 0
-        if bits(is_missing_or_categorical):
-            category_bits = take(fields[CATEGORY_BITS:], start)
-            goes_left = _missing_or_category_goes_left(x, packed_split, category_bits)
-            children = where(is_missing_or_categorical, where(goes_left, left, right), children)
-            high_codes = bits((x >= N_CATEGORY_BITS) & (threshold != threshold))
-        store(paths.nodes, k, children)
-        if high_codes:  # these need a search, whose operands wait at the workspace's end
-            end = len(paths.nodes) - LANES
-            store(paths.nodes, end, split)
-            store(paths.variants, end, cell)
-            while high_codes:
-                lane = lowest_bit(high_codes)
-                high_codes ^= 1 << lane
-                code = cells[paths.variants[end + lane]]
-                paths.nodes[k + lane] = child_of(trees, paths.nodes[end + lane], code)
-
-        for lane in range(LANES):  # the splits that the previous vector will need next round
-            upcoming = paths.nodes[np.uint64(max(0, k - LANES) + lane)]
-            prefetch(fields, N_FIELDS * upcoming + PACKED_SPLIT)
+        step_lanes(trees, split, packed_split, cells, cell, paths.nodes, k, paths.spare)
 
 
 @kernel
@@ -363,8 +328,8 @@ def permuted_sums(
 ) -> Floats:
     """Return the sums of X with each of these features in turn permuted by each of the `orders`.
 
-    `orders` is (n_orders, n_samples), with at most `LANES` rows. Row i takes the feature from row
-    `orders[r, i]`. The result is (len(features), n_orders, n_samples, n_sums).
+    `orders` is (n_orders, n_samples), with at most `MAX_ORDERS` rows. Row i takes the feature from
+    row `orders[r, i]`. The result is (len(features), n_orders, n_samples, n_sums).
     """
     n_orders, n_samples = orders.shape
     n_values = model.values.shape[1]

@@ -38,7 +38,7 @@ def _with_trees(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, .
         encoded = encode(X, {0: N_CATEGORIES}, Limits(depth))
         grower = Grower(encoded, Targets(y, np.empty(0, int), SQUARES), Limits(depth))
         trees.append(grower.grow(rng.exponential(size=size), 0, n_threads=2).tree)
-    orders = np.array([rng.permutation(size) for _ in range(1 + size % permutation.LANES)])
+    orders = np.array([rng.permutation(size) for _ in range(1 + size % permutation.MAX_ORDERS)])
     return X, orders, trees
 
 

@@ -1,9 +1,7 @@
 """Prediction by traversal: routing samples from root to leaf, in binary trees of any size.
 
-A *path* is one sample in one tree. Each round moves all the unfinished paths down one level, a SIMD
-vector at a time, and then drops those that have reached a leaf. The steps do not wait for each
-other and take no branch, so many reads from memory are in flight at once, whether the paths are
-many samples in one tree or one sample in many trees.
+Each round moves all the unfinished paths down one level (`predictor_lanes.py`), and then drops
+those that have reached a leaf. The paths may be many samples in one tree, or one sample in many.
 """
 
 from typing import Any
@@ -12,48 +10,28 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.runtime.simd import (
-    bits,
-    convert,
-    count_bits,
-    highest_bit,
-    load,
-    lowest_bit,
-    maximum,
-    prefetch,
-    store,
-    take,
-    where,
+from fastml_kernels.runtime.simd import highest_bit, load
+from fastml_kernels.tree.packing import split_feature
+from fastml_kernels.tree.predictor_lanes import (
+    LANES,
+    MASK_BITS,
+    finished_paths,
+    packed_splits_at,
+    step_lanes,
 )
-from fastml_kernels.tree.packing import split_feature, split_missing_go_to_left
-from fastml_kernels.tree.predictor_layout import (
-    CATEGORY_BITS,
-    FLOATS_PER_SPLIT,
-    LEFT_CHILD,
-    N_CATEGORY_BITS,
-    N_FIELDS,
-    PACKED_SPLIT,
-    RIGHT_CHILD,
-    LinkedTrees,
-    category_bit,
-    child_as_leaf,
-    child_of,
-)
+from fastml_kernels.tree.predictor_layout import LinkedTrees, child_as_leaf
 
 # The paths that advance together. More hide the wait for each split, and fewer keep their samples
 # in cache.
 PATH_BITS = 10
 MAX_PATHS = 2**PATH_BITS
-LANES = 8
-# Finished paths are found this many at a time, as the bits of one integer.
-MASK_BITS = 64
 # With up to this many values in a leaf, the loop over the samples is the inner one.
 MAX_SHORT_LEAF = 3
 # The rows of the workspace. The first two have an item for each unfinished path.
 NODES = 0  # where the path is
 TAGS = 1  # which path it is
 LEAVES = 2  # by the path's number: the leaf that it has reached
-PREVIOUS_NODES = 3  # of one vector of paths
+SPARE = 3  # for `step_lanes`
 N_WORKSPACE_ROWS = 4
 
 
@@ -83,11 +61,7 @@ def _drop_finished(workspace: Ints, n_paths: int) -> int:
     tags = workspace[TAGS]
     n_remaining = n_paths
     for first in range((n_paths - 1) // MASK_BITS * MASK_BITS, -1, -MASK_BITS):
-        finished = 0  # a bit for each of the paths from `first` on
-        for k in range(0, MASK_BITS, LANES):
-            finished |= bits(load(nodes, first + k, LANES) < 0) << k
-        if n_paths - first < MASK_BITS:
-            finished &= (1 << (n_paths - first)) - 1
+        finished = finished_paths(nodes, first, n_paths)
         while finished:
             bit = highest_bit(finished)
             finished ^= 1 << bit
@@ -102,23 +76,11 @@ def _drop_finished(workspace: Ints, n_paths: int) -> int:
 
 
 @inline
-def _redo_lanes(trees: LinkedTrees, X: Floats, workspace: Ints, first: int, lane_set: int) -> None:
-    """Repeat the last step of some lanes one by one, since their categories need a search."""
-    for _ in range(count_bits(lane_set)):
-        lane = lowest_bit(lane_set)
-        lane_set ^= 1 << lane
-        split = workspace[PREVIOUS_NODES, lane]
-        sample = _tag_sample(workspace[TAGS, first + lane])
-        feature = split_feature(trees.fields[N_FIELDS * split + PACKED_SPLIT])
-        workspace[NODES, first + lane] = child_of(trees, split, X[sample, feature])
-
-
-@inline
 def _descend_one_level(trees: LinkedTrees, X: Floats, workspace: Ints, n_paths: int) -> None:
-    """Move each unfinished path to a child. This is `child_of`, for `LANES` paths at a time."""
+    """Move each unfinished path to a child."""
     nodes = workspace[NODES]
     tags = workspace[TAGS]
-    fields = trees.fields
+    spare = workspace[SPARE]
     flat_X = X.reshape(-1)
     first_node = nodes[0]
     first_tag = tags[0]
@@ -128,29 +90,9 @@ def _descend_one_level(trees: LinkedTrees, X: Floats, workspace: Ints, n_paths: 
     for k in range(0, n_paths, LANES):
         split = load(nodes, k, LANES)
         sample = _tag_sample(load(tags, k, LANES))
-        start = split * N_FIELDS
-        threshold = take(trees.thresholds, split * FLOATS_PER_SPLIT)
-        packed_split = take(fields[PACKED_SPLIT:], start)
-        x = convert(take(flat_X, sample * X.shape[1] + split_feature(packed_split)), threshold)
-        left = take(fields[LEFT_CHILD:], start)
-        right = take(fields[RIGHT_CHILD:], start)
-        child = where(x > threshold, right, left)
-        store(nodes, k, child)
-
-        is_missing_or_categorical = (x != x) | (threshold != threshold)
-        if bits(is_missing_or_categorical):
-            code = convert(where((x >= 0) & (x < N_CATEGORY_BITS), x, -1), packed_split)
-            category_bits = where(code < 0, 0, take(fields[CATEGORY_BITS:], start))
-            is_listed = category_bit(category_bits, maximum(code, 0))
-            goes_left = split_missing_go_to_left(packed_split) != is_listed
-            store(nodes, k, where(is_missing_or_categorical, where(goes_left, left, right), child))
-            store(workspace, (PREVIOUS_NODES, 0), split)
-            has_high_code = (x >= N_CATEGORY_BITS) & (threshold != threshold)
-            _redo_lanes(trees, X, workspace, k, bits(has_high_code))
-
-        for lane in range(LANES):  # the splits that the previous vector will need next round
-            upcoming = nodes[np.uint64(max(0, k - LANES) + lane)]
-            prefetch(fields, N_FIELDS * upcoming + PACKED_SPLIT)
+        packed_split = packed_splits_at(trees, split)
+        indices = sample * X.shape[1] + split_feature(packed_split)
+        step_lanes(trees, split, packed_split, flat_X, indices, nodes, k, spare)
 
 
 @inline
