@@ -14,7 +14,7 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.atomics import atomic_add, atomic_exchange, atomic_load
-from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.parallel import Team, parallel_for
 from fastml_kernels.tree.node import Node, is_better_split, set_best_split
 from fastml_kernels.tree.node_statistics import (
@@ -93,7 +93,7 @@ def _take_best_candidate(node: Node, candidates: Any) -> None:
             node.middle_value = found.middle_value
 
 
-@inline
+@subroutine
 def _search_node(
     source: Any, context: SplitContext, tree: PartialTree, task: Any, samples: Ints
 ) -> None:
@@ -242,7 +242,7 @@ def _add_children(tree: PartialTree, task: Any, parent: Node, sign: int) -> None
         left.lower_bound = right.upper_bound = parent.middle_value
 
 
-@inline
+@subroutine
 def _grow_nodes(
     source: Any,
     context: SplitContext,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import convert, fma, lane_numbers, store, where, zeros
 from fastml_kernels.tree.branch_free import add_if
 from fastml_kernels.tree.criteria import (
@@ -267,7 +267,7 @@ def _summarise_outputs(
     return N_BASE_SUMS if n_outputs == 1 else N_BASE_SUMS + n_outputs
 
 
-@inline
+@subroutine
 def summarise_node(
     stats: NodeStatistics,
     targets: Targets,

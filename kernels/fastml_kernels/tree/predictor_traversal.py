@@ -76,12 +76,13 @@ def _drop_finished(workspace: Ints, n_paths: int) -> int:
 
 
 @inline
-def _descend_one_level(trees: LinkedTrees, X: Floats, workspace: Ints, n_paths: int) -> None:
+def _descend_one_level(
+    trees: LinkedTrees, flat_X: Floats, n_features: int, workspace: Ints, n_paths: int
+) -> None:
     """Move each unfinished path to a child."""
     nodes = workspace[NODES]
     tags = workspace[TAGS]
     spare = workspace[SPARE]
-    flat_X = X.reshape(-1)
     first_node = nodes[0]
     first_tag = tags[0]
     for k in range(n_paths, n_paths + LANES):  # copies of the first path fill the last vector
@@ -91,7 +92,7 @@ def _descend_one_level(trees: LinkedTrees, X: Floats, workspace: Ints, n_paths: 
         split = load(nodes, k, LANES)
         sample = _tag_sample(load(tags, k, LANES))
         packed_split = packed_splits_at(trees, split)
-        indices = sample * X.shape[1] + split_feature(packed_split)
+        indices = sample * n_features + split_feature(packed_split)
         step_lanes(trees, split, packed_split, flat_X, indices, nodes, k, spare)
 
 
@@ -112,13 +113,20 @@ def _add_leaf_values(values: Floats, leaves: Ints, sums: Floats) -> None:
 
 @kernel
 def _traverse(
-    trees: LinkedTrees, X: Floats, values: Floats, sums: Floats, leaves: Ints, workspace: Ints
+    trees: LinkedTrees,
+    X: Floats,
+    flat_X: Floats,
+    values: Floats,
+    sums: Floats,
+    leaves: Ints,
+    workspace: Ints,
 ) -> None:
     """Route each sample to its leaf in each tree. See `traverse` for the shapes and the outputs.
 
     All the samples go down a tree while it is in cache. If they are few, they take several trees
-    at once.
+    at once. `flat_X` is the memory of X, since `reshape` in a kernel is slow to compile.
     """
+    n_features = X.shape[1]
     trees_at_once = max(1, MAX_PATHS // len(X))
     for first_tree in range(0, len(trees.roots), trees_at_once):
         roots = trees.roots[first_tree : first_tree + trees_at_once]
@@ -135,7 +143,9 @@ def _traverse(
 
             n_paths = _drop_finished(workspace, len(roots) * n_samples)
             while n_paths > 0:
-                _descend_one_level(trees, X[start:end], workspace, n_paths)
+                _descend_one_level(
+                    trees, flat_X[start * n_features :], n_features, workspace, n_paths
+                )
                 n_paths = _drop_finished(workspace, n_paths)
 
             for t in range(len(roots)):
@@ -153,4 +163,4 @@ def traverse(trees: LinkedTrees, X: Floats, values: Floats, sums: Floats, leaves
     (n_samples, n_trees). Either output may be empty.
     """
     workspace = np.empty((N_WORKSPACE_ROWS, MAX_PATHS + MASK_BITS), np.int32)
-    _traverse(trees, X, values, sums, leaves, workspace)
+    _traverse(trees, X, X.reshape(-1), values, sums, leaves, workspace)

@@ -24,7 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
     Vector,
     add_at,
@@ -340,7 +340,7 @@ def _scan_inside_bins(
         start = max(start, cursors[b])
 
 
-@inline
+@subroutine
 def search_by_histogram(
     stats: NodeStatistics, limits: Limits, node: Node, workspace: SplitWorkspace, n_samples: int
 ) -> None:

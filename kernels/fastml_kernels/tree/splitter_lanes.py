@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.tree.node import Node, has_missing_on_left, mark_constant
 from fastml_kernels.tree.partition import partition_by_keys
 from fastml_kernels.tree.sorting import LANES
@@ -18,7 +18,7 @@ from fastml_kernels.tree.splitter_workspace import (
 )
 
 
-@inline
+@subroutine
 def search_ranked_features(
     source: Any, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int
 ) -> int:
@@ -88,7 +88,7 @@ def _write_lane_keys(source: Any, context: Any, node: Node, lane: int, n_samples
         workspace.keys[i, lane] = workspace.feature_keys[i]
 
 
-@inline
+@subroutine
 def partition_by_ranks(source: Any, context: Any, node: Node, samples: Ints) -> int:
     """Partition a node's samples by its best split, and return how many categories that has."""
     workspace = context.workspace

@@ -153,7 +153,7 @@ def _scan_lanes(
     offer_best(best, node, workspace, first)
 
 
-@inline
+@subroutine
 def search_by_sorting(
     stats: NodeStatistics, limits: Limits, node: Node, workspace: SplitWorkspace, n_samples: int
 ) -> None:
