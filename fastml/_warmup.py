@@ -10,6 +10,7 @@ from fastml._base import params
 from fastml._warnings import warn
 from fastml_kernels.registry import compile_entries, select
 from fastml_kernels.runtime.cache import writable_folder
+from fastml_kernels.runtime.lifeline import exit_when_closed
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.targets import TARGET, Target, find_target
 from fastml_kernels.runtime.threads import INTERRUPT_SECONDS, thread_count
@@ -55,6 +56,11 @@ def warmup(
         warn(problem + remedy, RuntimeWarning)
         n_processes = 1
     if multiprocessing.current_process().daemon:  # such as a Dask worker, which may start none
+        if chosen != TARGET:
+            raise ValueError(
+                f"A daemon process cannot compile for {chosen.name}, which takes other processes. "
+                f"Start it with FASTML_TARGET={chosen.name}."
+            )
         n_processes = 1
     with progress("compiling", len(entries), verbose, "kernel") as advance:
         if n_processes == 1 and chosen == TARGET:
@@ -69,7 +75,13 @@ def _compile_in_processes(
     groups: list[list[str]], target: Target, n_processes: int, advance: Advance
 ) -> None:
     """The largest groups start first, so that none is left running alone at the end."""
-    executor = ProcessPoolExecutor(n_processes, env={"FASTML_TARGET": target.name})
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    executor = ProcessPoolExecutor(
+        n_processes,
+        initializer=exit_when_closed,
+        initargs=(receiver,),
+        env={"FASTML_TARGET": target.name},
+    )
     waiting = sorted(groups, key=len)
     running: dict[Future[None], int] = {}  # with the number of entries in each
     try:
@@ -83,3 +95,5 @@ def _compile_in_processes(
                 advance(running.pop(finished))
     finally:
         executor.shutdown(kill_workers=True)
+        sender.close()
+        receiver.close()

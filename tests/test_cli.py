@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import pytest
 import fastml
 from fastml._cli import main
 from fastml_kernels import registry
-from tests.processes import ROOT, run_python
+from tests.processes import ROOT, run_python, start_python
 
 
 def test_table(capsys):
@@ -87,6 +88,27 @@ def test_warmup_compiles_for_another_target_in_other_processes(tmp_path):
     use = code.format(call='compile_entries(["votes", "max_abs"])')
     run_python(use, NUMBA_CACHE_DIR=tmp_path, FASTML_TARGET="generic")
     assert set(tmp_path.rglob("*.kernel")) == compiled != set()
+
+
+def test_a_daemon_is_told_how_to_warm_up_for_another_target(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    monkeypatch.setattr("fastml._warmup.TARGET", None)
+    with pytest.raises(ValueError, match="FASTML_TARGET=generic"):
+        fastml.warmup("votes", target="generic")
+
+
+@pytest.mark.full
+def test_no_worker_outlives_a_warmup_that_is_killed(tmp_path):
+    code = """
+        import os
+        from fastml import _warmup
+        from fastml_kernels.runtime.targets import TARGET
+
+        _warmup._compile_in_processes([[]], TARGET, 1, advance=lambda _: os._exit(0))
+    """
+    process = start_python(code, NUMBA_CACHE_DIR=tmp_path)
+    process.communicate(timeout=100)  # a worker would keep its output open
+    assert process.returncode == 0
 
 
 def test_runs_as_a_module():
