@@ -1,3 +1,6 @@
+import contextlib
+import io
+import itertools
 import sys
 from types import SimpleNamespace
 
@@ -46,3 +49,14 @@ def test_only_where_someone_watches(lines_printed, monkeypatch):
     assert lines_printed([(0, 3)], is_terminal=False) == [MESSAGE]
     with (notice := CompileNotice()).silenced():
         assert lines_printed([(0, 3)], notice) == []
+
+
+def test_an_unusual_standard_error_does_not_end_the_compile(monkeypatch):
+    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=itertools.count(0, 3).__next__))
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    closed, logged = io.StringIO(), []
+    closed.close()
+    for stream in (None, closed, SimpleNamespace(write=logged.append)):
+        with contextlib.redirect_stderr(stream), CompileNotice().waiting():
+            pass
+    assert logged == []

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 PATIENCE_SECONDS = 2.0
 # A call compiles several kernels in turn. One that follows within this time is the same wait.
@@ -25,8 +25,8 @@ class CompileNotice:
         now = time.monotonic()
         before, self._waited = self._waited, self._waited + now - self._last_seen
         self._last_seen = now
-        if before < PATIENCE_SECONDS <= self._waited and not self.is_silenced and _is_watched():
-            print(MESSAGE, file=sys.stderr, flush=True)
+        if before < PATIENCE_SECONDS <= self._waited and not self.is_silenced:
+            _print_if_watched()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -48,8 +48,11 @@ class CompileNotice:
             self.is_silenced = was_silenced
 
 
-def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+def _print_if_watched() -> None:
+    # Standard error may be None, closed, or a logger with no `isatty`. That must not end a fit.
+    with suppress(AttributeError, OSError, ValueError):
+        if "ipykernel" in sys.modules or sys.stderr.isatty():
+            print(MESSAGE, file=sys.stderr, flush=True)
 
 
 notice = CompileNotice()
