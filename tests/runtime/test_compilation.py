@@ -1,8 +1,10 @@
+import pickle
 from typing import NamedTuple
 
 import numba
 
-from fastml_kernels.runtime.compilation import inline, kernel, strategy
+from fastml_kernels.runtime.compilation import _off_main_thread, inline, kernel, strategy
+from fastml_kernels.runtime.thread_limits import default_threads, thread_limit
 from tests.processes import run_python, start_python
 
 
@@ -55,6 +57,20 @@ def test_a_users_named_tuples_are_passed_as_numba_passes_them():
     assert kernel(lambda plain: plain.twice)(Plain(1)) == 1
     model = numba.core.datamodel.default_manager.lookup(numba.typeof(Plain(1)))
     assert type(model) is numba.core.datamodel.models.UniTupleModel
+
+
+def test_a_kernel_is_unpickled_where_it_does_not_exist():
+    double = kernel(lambda x: 2 * x)
+    pickled = pickle.dumps(double)
+    double._memo.clear()  # where Numba finds the dispatchers of this process
+    copy = pickle.loads(pickled)
+    assert copy is not double
+    assert copy(4) == 8
+
+
+def test_the_compiler_obeys_the_callers_thread_limit():
+    with thread_limit(1):
+        assert _off_main_thread(default_threads) == 1
 
 
 def test_ctrl_c_while_waiting_for_the_compiler_leaves_it_usable():

@@ -1,5 +1,6 @@
 """The compile policy, as decorators: `@kernel`, `@inline`, `@subroutine` and `@strategy`."""
 
+import contextvars
 import functools
 import gc
 import os
@@ -51,7 +52,8 @@ def _off_main_thread(work: Callable[[], Any]) -> Any:
         except BaseException as error:
             outcomes.put(error)
 
-    threading.Thread(target=run, name="fastml compiler").start()
+    context = contextvars.copy_context()  # it holds the caller's limit on threads
+    threading.Thread(target=context.run, args=(run,), name="fastml compiler").start()
     outcome = None
     while outcome is None:
         with suppress(queue.Empty):
@@ -72,7 +74,8 @@ class _Specialisation(NamedTuple):
 class Kernel(CPUDispatcher):
     """Numba's dispatcher, with our cache and our compiler behind it."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *_: Any) -> None:
+        """Numba passes its own options too, when it unpickles a kernel."""
         super().__init__(function, targetoptions={"nopython": True})
         self._cache = KernelCache(function)
 
