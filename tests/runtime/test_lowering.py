@@ -86,3 +86,18 @@ def test_a_tuple_in_memory_keeps_its_value_when_the_next_turn_makes_another():
     large = Large(0, tuple(np.zeros(4) for _ in range(8)))
     assert _follow(large) == 102132
     assert large.arrays[-1].tolist() == [1, 2, 2, 1]
+
+
+@kernel
+def _note_length(array, is_wanted):
+    chosen = array if is_wanted else None
+    if chosen is not None:
+        chosen[0] = len(chosen)
+
+
+def test_an_array_that_may_be_none():
+    array = np.zeros(3)
+    _note_length(array, False)
+    assert array[0] == 0
+    _note_length(array, True)
+    assert array[0] == 3

@@ -140,7 +140,8 @@ class KernelLowering(Lower):
         function = getattr(self.typeof(expr.func.name), "typing_key", None)
         signature = self.fndesc.calltypes[expr]
         if function is len and not expr.vararg and _is_c_array(signature.args[0]):
-            shape = self._field(signature.args[0], self.loadvar(expr.args[0].name), "shape")
+            (array,) = signature.args
+            shape = self._field(array, self._cast_var(expr.args[0], array), "shape")
             return self._cast(self.builder.extract_value(shape, 0), types.intp, resty)
         if function is range and signature.return_type == types.range_state64_type:
             bounds = self.fold_call_args(None, signature, expr.args, expr.vararg, expr.kws)
@@ -219,7 +220,7 @@ class KernelLowering(Lower):
             super().lower_setitem(target_var, index_var, value_var, signature)
             return
         index = self._cast_var(index_var, index_type)
-        address, _ = self._locate(array, self.loadvar(target_var.name), index_type, index)
+        address, _ = self._locate(array, self._cast_var(target_var, array), index_type, index)
         value = self._cast(self._cast_var(value_var, value_type), value_type, array.dtype)
         self.context.pack_value(self.builder, array.dtype, value, address, _alignment(array))
 
