@@ -17,6 +17,8 @@ ARM_CACHE := NUMBA_CACHE_DIR="$(abspath $(ARM))/kernels"
 ARM_JOBS ?= 2
 ARM_TESTS ?= $(addprefix tests/runtime/test_,lowering.py parallel.py simd.py threads.py) tests/test_registry.py
 BASE ?= HEAD~1
+# pip would take half a minute over the bytecode of every module. Python writes what is imported.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors test-arm wheel docs lint drop-in gallery bench race speed-page cliffs scaling asv-run asv-continuous asv-publish
 
@@ -24,7 +26,7 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
 
 $(VENV)/has-%: pyproject.toml | $(VENV)/pyvenv.cfg
-	"$(BIN)/python" -m pip install -q -e ".[$*]"
+	"$(BIN)/python" -m pip install -q --no-compile -e ".[$*]"
 	@touch $@
 
 demo: $(VENV)/has-demo

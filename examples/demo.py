@@ -7,10 +7,14 @@ import warnings
 from importlib.resources import files
 
 import numpy as np
+from joblib import Parallel, delayed
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
 
 import fastml
+
+QUICK_SECONDS = 0.5
 
 
 def shifted_digits():
@@ -112,31 +116,47 @@ def segments():
     return ", ".join(f"{np.mean(labels == region):.0%}" for region in range(3))
 
 
-def best_of_two(evaluate, path, settings):
-    module, _, name = path.rpartition(".")
+STORIES = [vowels, spaces, wines, segments]
+
+
+def timed(library, job):
+    """Return the seconds and the quality of a job. A quick one gets the better of two runs."""
+    _, evaluate, path, settings = job
+    module, _, name = f"{library}.{path}".rpartition(".")
     model, runs = getattr(importlib.import_module(module), name)(**settings), []
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
-    for _ in range(2):
+    while not runs or (len(runs) == 1 and runs[0][0] < QUICK_SECONDS):
         start = time.perf_counter()
-        quality = evaluate(model)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            quality = evaluate(model)  # the network is stopped early on purpose
         runs.append((time.perf_counter() - start, quality))
     return min(runs)
 
 
+def compile_on_all_cores():
+    """Run fastml's part once, untimed, and return what the stories tell."""
+    # Neighbours in the list share kernels, so they are kept from compiling at the same moment.
+    tasks = [delayed(timed)("fastml", job) for job in JOBS[1::2] + JOBS[::2]]
+    tasks += [delayed(story)() for story in STORIES]
+    results = Parallel(n_jobs=-1, batch_size=1, return_as="generator")(tasks)
+    return list(tqdm(results, "Compiling, if this is the first run", len(tasks)))[len(JOBS) :]
+
+
 def main():
-    warnings.simplefilter("ignore", ConvergenceWarning)  # the network is stopped early on purpose
-    print("Each time is the better of two runs. The first demo also compiles, which takes minutes.")
+    endings = compile_on_all_cores()
     print(f"\n{'':33}{'scikit-learn':33}fastml")
-    for title, evaluate, name, settings in JOBS:
-        print(f"{title}\n" * bool(title) + f"  {name.partition('.')[2]:31}", end="", flush=True)
+    for job in JOBS:
+        title, _, path, _ = job
+        if title:
+            print(title)
+        print(f"  {path.partition('.')[2]:31}", end="", flush=True)
         for library in ("sklearn", "fastml"):
-            seconds, quality = best_of_two(evaluate, f"{library}.{name}", settings)
+            seconds, quality = timed(library, job)
             print(f"{seconds:5.3f} s  {quality:24}", end="", flush=True)
         print()
-    for job in (vowels, spaces, wines, segments):
-        print(f"\n{job.__doc__}:", flush=True)
-        print(f"  {job()}")
+    for story, ending in zip(STORIES, endings, strict=True):
+        print(f"\n{story.__doc__}:\n  {ending}")
 
 
 if __name__ == "__main__":
