@@ -89,6 +89,8 @@ def _run_command(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
             rows = _print_table(names, options)
     except ValueError as error:
         parser.exit(2, f"fastml {command}: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, f"fastml {command}: interrupted. What has been compiled is kept.\n")
     return 0 if all(row.agrees for row in rows) else 1
 
 
