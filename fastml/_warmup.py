@@ -1,6 +1,7 @@
 """Compiling every kernel ahead of its use, by running the registry on all cores."""
 
 import multiprocessing
+import warnings
 from collections import defaultdict
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
@@ -15,7 +16,7 @@ from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.targets import TARGET, Target, find_target
 from fastml_kernels.runtime.threads import INTERRUPT_SECONDS, thread_count
 
-# A process that compiles takes about half a gigabyte, and more processes find no more groups to do.
+# A process that compiles takes about half a gigabyte. More would only wait for the largest group.
 MAX_PROCESSES = 16
 _RULES = {"n_jobs": params.N_JOBS, "verbose": params.VERBOSE}
 
@@ -68,7 +69,10 @@ def warmup(
                 compile_entries([entry.name])
                 advance(1)
         else:
-            _compile_in_processes(list(groups.values()), chosen, n_processes, advance)
+            with warnings.catch_warnings():
+                # loky replaces a process that has grown by 300 MB, and takes that for a leak.
+                warnings.filterwarnings("ignore", "A worker stopped")
+                _compile_in_processes(list(groups.values()), chosen, n_processes, advance)
 
 
 def _compile_in_processes(
