@@ -20,8 +20,15 @@ from fastml._shared.linear import (
     require_memory_for_classes,
 )
 from fastml._warnings import warn
+from fastml_kernels.data.centring import CentredRows
+from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.linear.collinear import Basis, collinear_basis
+from fastml_kernels.linear.problem import FREE_INTERCEPT
+from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.projection.lda import (
+    MIN_STD,
     ClassStatistics,
+    Spectrum,
     WithinCovariance,
     discriminants,
     ledoit_wolf,
@@ -29,7 +36,7 @@ from fastml_kernels.projection.lda import (
     spectrum_of,
 )
 from fastml_kernels.projection.shrinkage import DecisionRule, regularised_rule
-from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 
 class LinearDiscriminantAnalysis(
@@ -59,6 +66,7 @@ class LinearDiscriminantAnalysis(
         Keep `covariance_` with "svd" too.
     tol : float, default=1e-4
         A floor on any direction's standard deviation within classes, in standardised features.
+        The difference of features that nearly cancel is standardised as a feature of its own.
     covariance_estimator : estimator, default=None
         Its `covariance_` for each class's rows replaces theirs.
     n_jobs : int or None, default=None
@@ -196,9 +204,17 @@ class LinearDiscriminantAnalysis(
             raise ValueError(f"{type(fitted).__name__} does not have a covariance_ attribute")
         return check_shaped(fitted.covariance_, (self.n_features_in_,) * 2, "covariance_")
 
+    def _pooled_covariance(self, classes: ClassStatistics) -> WithinCovariance:
+        """Return the covariance within classes by the solver's convention, with no shrinkage."""
+        n_samples, n_features = classes.rows.source.shape
+        if self.solver != "svd":
+            return WithinCovariance(classes.pooled_covariance(self.priors_))
+        if n_samples < n_features:
+            return WithinCovariance(classes.deviations() / n_samples**0.5, is_factor=True)
+        return WithinCovariance(classes.pooled_covariance(classes.counts / n_samples))
+
     def _within_covariance(self, classes: ClassStatistics) -> WithinCovariance:
         """Return the covariance within classes, and set `covariance_` if it is to be kept."""
-        n_samples, n_features = classes.rows.source.shape
         if self.shrinkage == "auto" or self.covariance_estimator is not None:
             self.covariance_: Any = sum(
                 prior * self._class_covariance(classes, label)
@@ -209,17 +225,38 @@ class LinearDiscriminantAnalysis(
             self.covariance_ = shrunk_covariance(pooled, self.shrinkage or 0)
         if self.solver != "svd":
             return WithinCovariance(self.covariance_)
-        if n_samples < n_features:
-            return WithinCovariance(classes.deviations() / n_samples**0.5, is_factor=True)
-        return WithinCovariance(classes.pooled_covariance(classes.counts / n_samples))
+        return self._pooled_covariance(classes)
 
-    def _decision_rule(self, classes: ClassStatistics, centred_means: Floats) -> DecisionRule:
-        """Return the rule of plain LDA or, if the rows are too few for that, a regularised one."""
+    def _rule_in_basis(self, matrix: Matrix, basis: Basis, labels: Ints) -> DecisionRule:
+        """Return the rule that rotated rows give, in which no features nearly cancel."""
+        source = ArrayRows(basis.transform(matrix), None, self.n_jobs)
+        classes = ClassStatistics(CentredRows(source), labels)
+        centred_means = classes.means - self.priors_ @ classes.means
+        within = self._pooled_covariance(classes)
+        spectrum = spectrum_of(within, centred_means)
+        rule = self._rule_of(classes, centred_means, spectrum, within.feature_stds())
+        return rule._replace(whitening=basis.expand(rule.whitening.T).T)
+
+    def _decision_rule(
+        self, matrix: Matrix, classes: ClassStatistics, centred_means: Floats
+    ) -> DecisionRule:
+        """Return the rule of these rows. Features that nearly cancel are rotated first."""
         within = self._within_covariance(classes)
         stds = within.feature_stds()
         magnitudes = abs(within.matrix).max(axis=0) if within.is_factor else stds
         check_not_tiny(magnitudes + abs(centred_means).max(axis=0), "X")
         spectrum = spectrum_of(within, centred_means)
+        is_pooled = not self.shrinkage and self.covariance_estimator is None
+        if is_pooled and spectrum.stds.min() < max(self.tol, MIN_STD):
+            basis = collinear_basis(classes.rows.source, Penalty(), FREE_INTERCEPT)
+            if basis is not None:
+                return self._rule_in_basis(matrix, basis, classes.labels)
+        return self._rule_of(classes, centred_means, spectrum, stds)
+
+    def _rule_of(
+        self, classes: ClassStatistics, centred_means: Floats, spectrum: Spectrum, stds: Floats
+    ) -> DecisionRule:
+        """Return the rule of plain LDA or, if the rows are too few for that, a regularised one."""
         if self.shrinkage is None and self.covariance_estimator is None:
             rule = regularised_rule(classes, centred_means, spectrum, stds, self.tol)
             if rule is not None:
@@ -254,7 +291,7 @@ class LinearDiscriminantAnalysis(
             centre = self.priors_ @ classes.means
             self.means_, self.xbar_ = rows.origin + classes.means, rows.origin + centre
             centred_means = classes.means - centre
-            rule = self._decision_rule(classes, centred_means)
+            rule = self._decision_rule(matrix, classes, centred_means)
             self.scalings_, ratios = discriminants(rule.whitening, centred_means, self.priors_)
             whitened_means = centred_means @ rule.whitening
             coef = rule.inverse_temperature * whitened_means @ rule.whitening.T

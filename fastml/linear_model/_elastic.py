@@ -19,6 +19,7 @@ from fastml._base.schema import for_users
 from fastml._base.sharing import FitsPaths
 from fastml._base.state import Numbers, Value
 from fastml._shared.centring import centred
+from fastml._shared.collinear import collinear_advice
 from fastml._shared.distributions import check_shaped
 from fastml.linear_model._regressor import LinearRegressor, warn_of_max_iter
 from fastml_kernels.data.access import for_many_passes
@@ -208,7 +209,7 @@ class ElasticNet(MultiOutputMixin, FitsPaths, LinearRegressor):
             (found,) = self._fit_alphas(rows, [self.alpha], initial_coef)
             self._take(rows, found, targets)
         if not found.converged:
-            warn_of_max_iter(self)
+            warn_of_max_iter(self, collinear_advice(self, matrix))
         return self
 
     def _path_params(self) -> tuple[str, ...]:

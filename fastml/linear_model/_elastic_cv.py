@@ -14,6 +14,7 @@ from fastml._base.estimator import fits, keep_params
 from fastml._base.folds import CV
 from fastml._base.state import Array, Maybe, Numbers, Value
 from fastml._shared.centring import centred
+from fastml._shared.collinear import collinear_advice
 from fastml.linear_model._cross_validated import checked_grid, folds_of, routed
 from fastml.linear_model._elastic import ElasticNet, penalties_of
 from fastml.linear_model._regressor import LinearRegressor, warn_of_max_iter
@@ -174,7 +175,7 @@ class _ElasticPathCV(LinearRegressor):
         self.dual_gap_ = found.duality_gaps[0] / rows.total_weight
         self.n_iter_ = int(found.n_iter[0])
         if not (found.converged and all(converged for _, converged in scored)):
-            warn_of_max_iter(self)
+            warn_of_max_iter(self, collinear_advice(self, matrix))
         return self
 
     def get_metadata_routing(self) -> MetadataRouter:

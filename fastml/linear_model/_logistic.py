@@ -14,6 +14,7 @@ from fastml._base.classes import CLASS_WEIGHT, weighted_labels
 from fastml._base.estimator import keep_params, updates
 from fastml._base.sharing import FitsPaths
 from fastml._base.state import Array
+from fastml._shared.collinear import collinear_advice
 from fastml._shared.distributions import check_shaped
 from fastml._shared.linear import (
     LinearClassifier,
@@ -48,8 +49,13 @@ class LogisticProblem(NamedTuple):
     labels: Labels
 
 
-def warn_unless_optimal(estimator: Any, found: LinearFit, remedy: str) -> None:
-    """Warn the caller of `fit` if it stopped early, or had no optimum to reach."""
+def warn_unless_optimal(
+    estimator: Any, found: LinearFit, remedy: str, X: Matrix | None = None
+) -> None:
+    """Warn the caller of `fit` if it stopped early, or had no optimum to reach.
+
+    Given the training rows X, the warning names any columns that nearly cancel.
+    """
     if not found.has_optimum:
         message = (
             "No optimum exists: the classes, or some of their rows, are separable, so some "
@@ -58,6 +64,8 @@ def warn_unless_optimal(estimator: Any, found: LinearFit, remedy: str) -> None:
     elif not found.converged:
         name = type(estimator).__name__
         message = f"{name} failed to converge in max_iter={estimator.max_iter} iterations."
+        if X is not None:
+            message += collinear_advice(estimator, X)
     else:
         return
     warn(message, ConvergenceWarning)
@@ -266,7 +274,7 @@ class LogisticRegression(LogitsMixin, Sparsifiable, FitsPaths, LinearClassifier)
         ):
             found = fit_logistic(*problem, settings, start, self.n_jobs, advance)
         self._take(found)
-        warn_unless_optimal(self, found, "Set a finite C.")
+        warn_unless_optimal(self, found, "Set a finite C.", problem.matrix)
         return self
 
     def _path_params(self) -> tuple[str, ...]:

@@ -377,7 +377,7 @@ class LogisticRegressionCV(LogisticRegression):
         self._paths = paths if self.fit_intercept else paths[..., :-1].copy()
         self._has_legacy_shapes = bool(self.use_legacy_attributes)
         worst = min(all_fits, key=lambda fit: (fit.has_optimum, fit.converged))
-        warn_unless_optimal(self, worst, "Try only finite Cs.")
+        warn_unless_optimal(self, worst, "Try only finite Cs.", matrix)
         return self
 
     @reads_dask

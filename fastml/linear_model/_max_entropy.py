@@ -25,9 +25,15 @@ from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linalg.linear_outputs import linear_outputs
+from fastml_kernels.linear.collinear import collinear_basis, fit_in_basis
 from fastml_kernels.linear.max_entropy import MaxEntProblem
 from fastml_kernels.linear.multinomial import multinomial
-from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation, outlier_features
+from fastml_kernels.linear.outliers import (
+    Outliers,
+    find_outliers,
+    fit_by_continuation,
+    outlier_features,
+)
 from fastml_kernels.linear.plan import MILD_OUTLIER_DISTANCE
 from fastml_kernels.linear.problem import LinearFit, LogisticSettings
 from fastml_kernels.linear.separation import BYTES_PER_OUTPUT, fit_and_check_separation
@@ -88,7 +94,7 @@ class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
         All the labels, if y may lack some.
     solver : {"bfgs", "iis"}, default="bfgs"
         A quasi-Newton method, or improved iterative scaling, which takes no negative feature and
-        needs far more iterations.
+        needs far more iterations. Columns that nearly cancel are always fitted by "bfgs".
     alpha : float, default=0.0
         Adds ``alpha * sum(w**2) / 2`` to the negative log-likelihood.
     tol : float, default=1e-7
@@ -207,18 +213,27 @@ class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
             return 80 * data.size + BYTES_PER_OUTPUT * data.shape[0]
         return 400 * data.shape[1] + (0 if self.alpha else BYTES_PER_OUTPUT * data.shape[0])
 
-    def _fit_stage(
+    def _fit_rows(
         self,
+        outliers: Outliers | None,
         data: Matrix,
         start: Floats | None,
+        *,
+        solver: str,
         codes: Ints,
         weights: Floats,
-        settings: LogisticSettings,
         advance: Advance,
     ) -> LinearFit:
         """Fit X, or the feature functions' matrix. Each row of the result is (w, intercept 0)."""
         n_classes = len(self.classes_)
-        if self.features is None and self.solver == "bfgs":
+        settings = LogisticSettings(
+            penalty=Penalty(l2=float(self.alpha)),
+            intercept_scale=0.0,
+            tol=min(self.tol, 1),
+            max_iter=self.max_iter,
+            outlier_features=outlier_features(outliers),
+        )
+        if self.features is None and solver == "bfgs":
             source = ArrayRows(for_many_passes(data), weights, self.n_jobs)
 
             def solve(tol: float, max_iter: int, start: Any) -> LinearFit:
@@ -233,7 +248,7 @@ class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
         if self.features is None:
             F = sparse.block_diag([csr_of(data).astype(float)] * n_classes, "csr")
         problem = MaxEntProblem(F, codes, weights, self.alpha)
-        method = problem.bfgs if self.solver == "bfgs" else problem.iterative_scaling
+        method = problem.bfgs if solver == "bfgs" else problem.iterative_scaling
 
         def solve_from(tol: float, max_iter: int, coef: Floats | None) -> LinearFit:
             return LinearFit(
@@ -250,6 +265,21 @@ class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
         )
         coef = found.params.reshape(n_classes if self.features is None else 1, -1)
         return found._replace(params=np.pad(coef, ((0, 0), (0, 1))))
+
+    def _solve(self, data: Matrix, codes: Ints, weights: Floats, advance: Advance) -> LinearFit:
+        """Run `_fit_rows`, with continuation for outliers and a basis for collinear features."""
+        largest, penalty = max_abs(data, self.n_jobs), Penalty(l2=float(self.alpha))
+        outliers = find_outliers(data, largest, MILD_OUTLIER_DISTANCE)
+        fit = partial(self._fit_rows, codes=codes, weights=weights, advance=advance)
+
+        def fit_stage(rows: Matrix, start: Floats | None) -> LinearFit:
+            basis = collinear_basis(ArrayRows(rows, None, self.n_jobs), penalty, 0.0, largest)
+            if basis is None:
+                return fit(outliers, rows, start, solver=self.solver)
+            by_bfgs = partial(fit, solver="bfgs")  # iterative scaling takes no negative difference
+            return fit_in_basis(by_bfgs, rows, basis, MILD_OUTLIER_DISTANCE, start)
+
+        return fit_by_continuation(fit_stage, data, outliers)
 
     @fits
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -288,19 +318,8 @@ class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
             raise ValueError(
                 "Negative values in data: iterative scaling takes none. Use solver='bfgs'."
             )
-        outliers = find_outliers(data, max_abs(data, self.n_jobs), MILD_OUTLIER_DISTANCE)
-        settings = LogisticSettings(
-            penalty=Penalty(l2=float(self.alpha)),
-            intercept_scale=0.0,
-            tol=min(self.tol, 1),
-            max_iter=self.max_iter,
-            outlier_features=outlier_features(outliers),
-        )
         with single_threaded_blas, progress("MaxEnt", self.max_iter, self.verbose) as advance:
-            fit = partial(
-                self._fit_stage, codes=codes, weights=weights, settings=settings, advance=advance
-            )
-            found = fit_by_continuation(fit, data, outliers)
+            found = self._solve(data, codes, weights, advance)
         coef = found.params[:, :-1].copy()
         self.coef_ = coef if self.features is None else coef[0]
         self.n_iter_ = found.n_iter

@@ -31,9 +31,10 @@ def intercepts_of(rows: CentredRows, coef: Floats) -> Floats:
     return intercepts
 
 
-def warn_of_max_iter(model: Any) -> None:
+def warn_of_max_iter(model: Any, advice: str = "") -> None:
     """Warn the caller of `fit` that it stopped early."""
-    warn(f"{type(model).__name__} did not converge. Raise max_iter or tol.", ConvergenceWarning)
+    message = f"{type(model).__name__} did not converge. Raise max_iter or tol.{advice}"
+    warn(message, ConvergenceWarning)
 
 
 class LinearRegressor(ScoredByR2, Estimator):

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastml._base.estimator import Estimator, fits
 from fastml._base.sharing import FitsPaths
+from fastml._shared.collinear import collinear_advice
 from fastml._shared.linear import warn_unconverged
 from fastml_kernels.linear.newton_sequence import Optima
 
@@ -46,7 +47,8 @@ class FollowsC(FitsPaths, Estimator):
         if not self._solve(X, y, sample_weight, None):
             warn_unconverged(
                 f"{type(self).__name__} failed to converge in {self.n_iter_} iterations: "
-                "raise max_iter."
+                "raise max_iter.",
+                more=collinear_advice(self, self._learn_columns(X)),
             )
         return self
 

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from fastml._base import params
+from fastml._base.checks import check_finite, check_products
 from fastml._base.estimator import keep_params
 from fastml._shared.single_output import SingleOutputRegressor
 from fastml.svm._linear_path import FollowsC
@@ -110,7 +111,8 @@ class LinearSVR(FollowsC, SingleOutputRegressor):
         keep_params(locals())
 
     def _solve(self, X: Any, y: Any, sample_weight: Any, optima: Optima | None) -> bool:
-        rows = self._checked(self._learn_columns(X))
+        rows = self._learn_columns(X)
+        check_products(max_abs := check_finite(rows, self._schema, self.n_jobs))
         values, weights = self._targets(y, sample_weight, rows.shape[0])
         intercept_scale = min(self.intercept_scaling, FREE_INTERCEPT) if self.fit_intercept else 0
         settings = LinearSVRSettings(
@@ -124,7 +126,9 @@ class LinearSVR(FollowsC, SingleOutputRegressor):
             seed=params.draw_seed(self.random_state),
         )
         optimum = None if optima is None else optima.setdefault(0, Optimum())
-        found = fit_linear_svr(rows, values, weights, settings, self.n_jobs, self.verbose, optimum)
+        found = fit_linear_svr(
+            rows, values, weights, settings, self.n_jobs, self.verbose, optimum, max_abs
+        )
         self.coef_, self.intercept_ = found.params[0, :-1].copy(), found.params[0, -1:].copy()
         self.n_iter_ = found.n_iter
         return found.converged

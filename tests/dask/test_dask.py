@@ -28,6 +28,7 @@ from fastml._dask import _arrays, _passes, _rows, _schedulers
 from fastml_kernels.cluster.kmeans import sampling
 from fastml_kernels.runtime.arrays import dense
 from tests.estimators import COMBINERS, answers, assert_same, for_each, sample
+from tests.linear_model.test_collinear import events, resolved
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 RANDOM = np.random.default_rng(0)
@@ -91,6 +92,14 @@ def test_hessians_of_many_columns_from_a_few_taken_rows(n_classes, scheduler, ra
     model = linear_model.LogisticRegression(C=0.1)
     found, expected = fitted(model, da.from_array(rows, 400), y), fitted(model, rows, y)
     assert_allclose(found.predict_proba(rows), expected.predict_proba(rows), atol=2e-3)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+def test_two_time_stamps_that_are_a_moment_apart(l1_ratio):
+    rows, y = events(2, duration=0.1)
+    model = linear_model.LogisticRegression(l1_ratio=l1_ratio)
+    found, expected = fitted(model, da.from_array(rows, 200), y), fitted(model, resolved(rows), y)
+    assert_allclose(found.coef_, expected.coef_, rtol=1e-3)
 
 
 def test_separable_classes_warn(scheduler):

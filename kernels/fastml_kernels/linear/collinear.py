@@ -1,219 +1,336 @@
-"""Logistic regression on large features that are nearly collinear, such as two time stamps.
+"""A change of basis for features that nearly cancel, such as two time stamps.
 
-A Hessian squares the condition number, so its rounding hides the features' difference, and a solver
-crawls or stops with that unused. Such a fit is finished by iteratively reweighted least squares on
-QR factors. For one output f, with the gradient g and the curvature h of each row's loss, a step is
+A Hessian squares the condition number, so its rounding hides the features' difference, and its
+diagonal never shows it. A solver then crawls, or stops with the difference unused. In the new basis
+each difference is a feature, which every solver takes in any units. The objective stays the same:
 
-    argmin ½·Σ hᵢ·(w·xᵢ + b − (fᵢ − gᵢ / hᵢ))² + penalty(w)
+- With the L2 penalty or none, the features are rotated.
+- With an L1 term they stay, and X·v is added for each *circuit* v: a combination that cancels, and
+  of which no part does. With ‖v‖₁ = 1 its coefficient costs what those of the features would, and
+  whatever cancels is a sum of circuits whose signs agree (Rockafellar, 1969).
 
-The softmax's outputs take their steps in turn (Friedman, Hastie and Tibshirani, 2010). Call it
-inside `single_threaded_blas`.
+No basis keeps both terms of the elastic net. Its fit is then only a start, for `sign_search.py`.
 """
 
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse
 
-from fastml_kernels.data.centring import CentredRows, origin_of
-from fastml_kernels.data.distributed import DistributedArray
-from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.data.distributed import per_row
+from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.linalg.cholesky import EPS
-from fastml_kernels.linalg.linear_outputs import linear_outputs
-from fastml_kernels.linalg.qr import column_norms, tall_qr
+from fastml_kernels.linalg.qr import column_norms
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.elastic_net import few_dense_rows
-from fastml_kernels.linear.least_squares import LeastSquaresOptions, least_squares
-from fastml_kernels.linear.problem import (
-    FREE_INTERCEPT,
-    SEPARATED_LOSS,
-    LinearFit,
-    LogisticSettings,
-)
-from fastml_kernels.linear.sign_search import sign_search
-from fastml_kernels.losses.pointwise import LogisticLoss, loss_terms
-from fastml_kernels.optimize.line_search import backtracking_search
-from fastml_kernels.optimize.newton import DECREASE_NOISE
+from fastml_kernels.linear.outliers import Outliers, find_outliers, fit_by_continuation
+from fastml_kernels.linear.problem import FREE_INTERCEPT, LinearFit
 from fastml_kernels.optimize.penalties import Penalty
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
-from fastml_kernels.runtime.progress import Advance
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense, empty_or_mapped
+from fastml_kernels.runtime.streams import stream
 
-# The sample that screens the features has so many rows for each, and so many more. It clears them
-# if the others leave the third fraction of each.
-SAMPLED_PER_FEATURE, MIN_SAMPLED, CLEARLY_UNEXPLAINED = 2, 100, 1e-3
-# The steps of one sign search, for each feature.
-SIGN_STEPS_PER_FEATURE = 20
-
-
-def _least_unexplained(R: Floats) -> float:
-    """Return the least fraction that the earlier columns leave of one, given their R factor."""
-    return float((abs(R.diagonal()) / column_norms(R[:, : len(R)])).min(initial=1))
-
-
-def is_nearly_collinear(X: Matrix, max_abs: float) -> bool:
-    """Return whether large features nearly, but not exactly, depend on each other.
-
-    Ordinary data is cleared by `max_abs` or by a sample, with no pass over the rows.
-    """
-    n_samples, n_features = X.shape
-    if max_abs < plan.MIN_COLLINEAR_SPREAD or n_features > plan.MAX_HESSIAN_FEATURES:
-        return False
-    if isinstance(X, DistributedArray):
-        return False
-    n_sampled = SAMPLED_PER_FEATURE * n_features + MIN_SAMPLED
-    sample = dense(X[:: max(1, n_samples // n_sampled)]).astype(float)
-    spreads = np.median(abs(sample - np.median(sample, axis=0)), axis=0)
-    large = np.flatnonzero(spreads >= plan.MIN_COLLINEAR_SPREAD)
-    if len(large) < 2:
-        return False
-    deviations = sample[:, large] - sample[:, large].mean(axis=0)
-    if _least_unexplained(np.linalg.qr(deviations).R) > CLEARLY_UNEXPLAINED:
-        return False
-    precision = float(np.finfo(np.float32).eps) if X.dtype == np.float32 else EPS
-    factor = tall_qr(CentredRows(ArrayRows(X[:, large], n_jobs=1)), precision=precision)
-    return _least_unexplained(factor.R) < plan.MAX_UNEXPLAINED
+# The sample that screens the features has so many rows, and so many more for each large feature.
+MIN_SAMPLED, SAMPLED_PER_FEATURE = 100, 2
+# A feature's spread is the deviation that this fraction of its nonzero ones exceed.
+SPREAD_TAIL = 0.1
+# This fraction of the sample, of most leverage, is left out: a few long events hide no short ones.
+TRIMMED = 0.25
+# The most features that are screened together, and the most circuits of a group of them.
+MAX_SCREENED, MAX_CIRCUITS = 256, 256
+# A feature takes part in a combination if its term is so many times what the combination leaves.
+MIN_TERM_RATIO = 10
+# The rounding error of a combination, as a fraction of its terms' sizes.
+ROUNDING = 64 * EPS
 
 
-def _least_penalty_shift(coef: Floats, penalty: Penalty) -> Floats:
-    """Return what to take from every class's coefficients, which changes no probability.
+class CollinearGroup(NamedTuple):
+    """Features that nearly cancel."""
 
-    A feature's penalty is least at one of its coefficients, or at a stationary point between two.
-    """
-    n_classes = len(coef)
-    candidates = coef
-    if penalty.l2:
-        mean_signs = np.linspace(-1, 1, n_classes + 1)[:, None]
-        candidates = np.vstack([coef, coef.mean(axis=0) + mean_signs * penalty.l1 / penalty.l2])
-    candidates = np.vstack([np.zeros(coef.shape[1]), candidates])  # the first of equals
-    values = [
-        (penalty.l1 * abs(coef - shift) + penalty.l2 / 2 * (coef - shift) ** 2).sum(axis=0)
-        for shift in candidates
-    ]
-    return np.take_along_axis(candidates, np.argmin(values, axis=0)[None], axis=0)[0]
-
-
-class _IRLS:
-    """The coefficients, and each row's outputs, which follow the steps so that no digits cancel."""
-
-    def __init__(
-        self,
-        X: Matrix,
-        codes: Ints,
-        sample_weight: Floats,
-        penalty: Penalty,
-        params: Floats,
-        with_mean: bool,
-        n_jobs: int | None,
-    ) -> None:
-        self._X, self._codes, self._sample_weight = X, codes, sample_weight
-        self._penalty, self._with_mean, self._n_jobs = penalty, with_mean, n_jobs
-        self._origin = origin_of(ArrayRows(X))
-        self.coef = params[:, :-1].copy()
-        self._outputs_at_origin = params[:, -1] + self.coef @ self._origin
-        self._outputs = self._products(self.coef) + self._outputs_at_origin[:, None]
+    features: Ints
+    origin: Floats
+    sample: Floats  # some rows of these features, about the origin
+    null_vectors: Floats  # (len(features), n_combinations), which span all that cancels
+    dependent: Ints  # a feature for each combination, without which none of them cancels
 
     @property
-    def params(self) -> Floats:
-        """The coefficients, followed by the intercepts."""
-        if not self._with_mean:
-            return np.pad(self.coef, ((0, 0), (0, 1)))
-        return np.column_stack([self.coef, self._outputs_at_origin - self.coef @ self._origin])
-
-    def _products(self, coef: Floats) -> Floats:
-        """Return coef·(x − origin), as (len(coef), n_samples)."""
-        return linear_outputs(self._X, coef, np.transpose, self._n_jobs, self._origin).T
-
-    def _terms(self, k: int, change: Floats | float = 0.0) -> tuple[Floats, ...]:
-        """Return the rows' loss, but for a constant, and its derivatives in output k."""
-        log_odds, is_positive = self._outputs[k] + change, self._codes == 1
-        if len(self.coef) > 1:
-            log_odds -= special.logsumexp(np.delete(self._outputs, k, axis=0), axis=0)
-            is_positive = self._codes == k
-        terms = loss_terms(LogisticLoss(), is_positive.astype(float), log_odds)
-        return tuple(self._sample_weight * term for term in terms)
-
-    def value(self) -> float:
-        """Return the objective."""
-        if len(self.coef) == 1:
-            loss = self._terms(0)[0].sum()
-        else:
-            log_probabilities = special.log_softmax(self._outputs, axis=0)
-            own = np.take_along_axis(log_probabilities, self._codes[None], axis=0)[0]
-            loss = -self._sample_weight @ own
-        return float(loss) + self._penalty.value(self.coef.reshape(-1))
-
-    def step(self, k: int) -> float:
-        """Take a Newton step on output k, and return its decrement."""
-        penalty, coef = self._penalty, self.coef[k]
-        losses, gradients, hessians = self._terms(k)
-        hessians = np.maximum(hessians, EPS * abs(gradients))  # of a row far on the wrong side
-        if not hessians.any():
-            return 0.0
-        response = self._outputs[k] - gradients / np.where(hessians > 0, hessians, 1)
-        source = ArrayRows(self._X, hessians, self._n_jobs)
-        rows = CentredRows(source, response[:, None], self._with_mean, n_jobs=self._n_jobs)
-        if penalty.l1:
-            Z, T = np.hsplit(few_dense_rows(rows), [len(coef)])
-            best = sign_search(Z, T[:, 0], penalty, coef, SIGN_STEPS_PER_FEATURE * len(coef)).coef
-        else:
-            options = LeastSquaresOptions(ridge=penalty.l2, needs_factor=True)
-            best = least_squares(rows, options).coef[:, 0]
-        direction = best - coef
-        output_at_origin = rows.y_mean[0] + ((self._origin - rows.origin) - rows.offset) @ best
-        change_at_origin = output_at_origin - self._outputs_at_origin[k]
-        change = self._products(direction[None])[0] + change_at_origin
-        slope = gradients @ change + penalty.value(best) - penalty.value(coef)
-
-        def value_at(length: float) -> float:
-            loss = self._terms(k, length * change)[0].sum()
-            return loss + penalty.value(coef + length * direction)
-
-        length, _ = backtracking_search(value_at, losses.sum() + penalty.value(coef), slope)
-        self.coef[k] += length * direction
-        self._outputs_at_origin[k] += length * change_at_origin
-        self._outputs[k] += length * change
-        return max(0.0, -float(slope))
-
-    def centre_classes(self) -> None:
-        """Move all the classes together to the least penalty, which steps of one do slowly."""
-        shift = _least_penalty_shift(self.coef, self._penalty)
-        shift_at_origin = 0.0 if self._with_mean else shift @ self._origin
-        self.coef -= shift
-        self._outputs_at_origin -= shift_at_origin
-        self._outputs -= self._products(shift[None]) + shift_at_origin
+    def is_hidden(self) -> bool:
+        """Whether a combination leaves too little for a Hessian to resolve."""
+        return bool(column_norms(self.sample @ self.null_vectors).min() < plan.MAX_HIDDEN)
 
 
-def finish_by_qr(
+class Basis(NamedTuple):
+    """New features X[:, features]·vectors, which take the places `targets` in a copy of X."""
+
+    n_features: int  # of X. Targets from here on are added to its features.
+    features: Ints
+    origin: Floats
+    vectors: Floats
+    targets: Ints
+    keeps_penalty: bool
+    redundant: Ints  # features whose outputs the others give too
+
+    @property
+    def _width(self) -> int:
+        return max(self.n_features, int(self.targets.max()) + 1)
+
+    def transform(self, X: Matrix) -> Matrix:
+        """Return the rows in this basis, in float64."""
+        new = (dense(X[:, self.features]) - self.origin) @ self.vectors + self.origin @ self.vectors
+        if sparse.issparse(X):
+            columns = np.arange(self._width)
+            columns[self.targets] = self.n_features + np.arange(len(self.targets))
+            joined = sparse.hstack([sparse.csr_array(X), sparse.csr_array(new)], "csr", float)
+            return joined[:, columns].sorted_indices()
+        rows = empty_or_mapped(X, (len(X), self._width), float)
+        rows[:, : self.n_features] = X
+        rows[:, self.targets] = new
+        return rows
+
+    def expand(self, coef: Floats) -> Floats:
+        """Return X's coefficients from those in this basis. Each output has a row of them."""
+        kept = coef.copy()
+        kept[:, self.targets] = 0
+        kept[:, self.features] += coef[:, self.targets] @ self.vectors.T
+        return kept[:, : self.n_features]
+
+    def expand_params(self, params: Floats) -> Floats:
+        """Expand coefficients that are followed by their intercepts."""
+        return np.column_stack([self.expand(params[:, :-1]), params[:, -1]])
+
+    def reduce(self, coef: Floats) -> Floats:
+        """Return coefficients in this basis that give the outputs of X's."""
+        new = np.linalg.lstsq(self.vectors, coef[:, self.features].T)[0].T
+        reduced = np.pad(coef, ((0, 0), (0, self._width - self.n_features)))
+        reduced[:, self.features] -= new @ self.vectors.T
+        reduced[:, self.targets] = new
+        return reduced
+
+
+def _sampled_rows(source: RowSource, size: int) -> Matrix:
+    """Return one random row of every few. Even strides might see one phase of periodic rows."""
+    n_samples = source.shape[0]
+    size = min(size, n_samples)
+    edges = np.arange(size + 1) * n_samples // size
+    return source.take(stream(0).integers(edges[:-1], edges[1:]))
+
+
+def _likeliest(deviations: Floats, spreads: Floats, size: int) -> Ints:
+    """Return the features of most spread, and those that are closest to a multiple of another."""
+    units = deviations / column_norms(deviations)
+    projections = stream(0).normal(size=(2, len(units))) @ units
+    order = abs(projections[0]).argsort(kind="stable")
+    distances = abs(np.diff(abs(projections[:, order]))).sum(axis=0)
+    closest = distances.argsort(kind="stable")[: size // 4]
+    largest = spreads.argsort(kind="stable")[-(size // 2) :]
+    return np.unique(np.concatenate([largest, order[closest], order[closest + 1]]))
+
+
+def _large_features(source: RowSource, min_spread: float, with_mean: bool) -> Ints:
+    """Return the features that a few rows show to have this spread, and not to be flags."""
+    sample = _sampled_rows(source, MIN_SAMPLED)
+    n_tail = int(SPREAD_TAIL * sample.shape[0])
+    if sparse.issparse(sample):
+        may_be_large = np.bincount(sample.indices) > n_tail
+        may_be_large[sample.indices[abs(sample.data) > plan.MIN_COLLINEAR_SPREAD]] = True
+        features = np.flatnonzero(may_be_large)
+    else:
+        features = np.flatnonzero(abs(sample).max(axis=0) >= min_spread / 2)
+    if len(features) < 2:
+        return features
+    values = dense(sample[:, features]).astype(float)
+    ordered = np.sort(values, axis=0)
+    deviations = values - ordered[len(values) // 2] if with_mean else values
+    n_deviating = np.count_nonzero(deviations, axis=0)
+    tail_ranks = -1 - (SPREAD_TAIL * n_deviating).astype(int)
+    spreads = np.sort(abs(deviations), axis=0)[tail_ranks, np.arange(len(features))]
+    is_flag = np.count_nonzero(np.diff(ordered, axis=0), axis=0) == 1
+    # Rare features often cancel in a sample by chance, so only huge ones are worth a pass.
+    is_large = spreads > np.where(n_deviating > n_tail, min_spread, plan.MIN_COLLINEAR_SPREAD)
+    is_large &= ~is_flag
+    max_screened = min(MAX_SCREENED, max(2, source.shape[0] // SAMPLED_PER_FEATURE))
+    if is_large.sum() <= max_screened:
+        return features[is_large]
+    return features[is_large][_likeliest(deviations[:, is_large], spreads[is_large], max_screened)]
+
+
+def _standardised(sample: Floats, with_mean: bool) -> tuple[Floats, Floats, Floats]:
+    """Return the columns at unit length, and the origin and the norms that made them so."""
+    origin = sample.mean(axis=0) if with_mean else np.zeros(sample.shape[1])
+    norms = column_norms(sample - origin)
+    norms[norms == 0] = 1
+    return (sample - origin) / norms, origin, norms
+
+
+def _trimmed(sample: Floats, with_mean: bool) -> Floats:
+    """Return the rows but for those of most leverage, unless a feature varies only in them."""
+    leverages = np.square(np.linalg.qr(_standardised(sample, with_mean)[0]).Q).sum(axis=1)
+    is_kept = np.zeros(len(sample), bool)
+    is_kept[leverages.argsort(kind="stable")[: math.ceil((1 - TRIMMED) * len(sample))]] = True
+    deviates = sample != sample[is_kept.argmax()]
+    is_rare = ~deviates[is_kept].any(axis=0)
+    return sample[is_kept | deviates[:, is_rare].any(axis=1)]
+
+
+def _sampled_groups(source: RowSource, features: Ints, with_mean: bool) -> list[CollinearGroup]:
+    """Return the groups of these features that cancel on most of a sample, nearly or exactly."""
+    rows = _sampled_rows(source, MIN_SAMPLED + SAMPLED_PER_FEATURE * len(features))
+    sample = _trimmed(dense(rows[:, features]).astype(float), with_mean)
+    units, origin, norms = _standardised(sample, with_mean)
+    R, pivots = linalg.qr(units, mode="r", pivoting=True, check_finite=False)
+    rank = int((abs(R.diagonal()) > plan.MAX_UNEXPLAINED).sum())
+    if rank in (0, len(features)):
+        return []
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
+    terms = linalg.solve_triangular(R[:rank, :rank], R[:rank, rank:])
+    unexplained = np.maximum(column_norms(R[rank:, rank:]), ROUNDING)
+    terms[abs(terms) < MIN_TERM_RATIO * unexplained] = 0
+    null_vectors = np.vstack([-terms, np.eye(terms.shape[1])])[pivots.argsort()] / norms[:, None]
+    takes_part = null_vectors != 0
+    _, labels = connected_components(takes_part @ takes_part.T)
+    groups = []
+    for label in np.flatnonzero(np.bincount(labels) > 1):
+        own = labels == label
+        vectors = null_vectors[own][:, takes_part[own].any(axis=0)]
+        deviations = sample[:, own] - origin[own]
+        dependent = features[pivots[rank:][own[pivots[rank:]]]]
+        groups.append(CollinearGroup(features[own], origin[own], deviations, vectors, dependent))
+    return groups
+
+
+def _peaks(
+    source: RowSource, features: Ints, origin: Floats, vectors: Floats
+) -> tuple[Floats, Floats]:
+    """Return the largest size over all the rows of each (x − origin)·v, and its rounding error."""
+
+    def of_block(block: Block) -> tuple[Floats, Floats]:
+        values = dense(block.X[:, features])
+        return abs((values - origin) @ vectors).max(axis=0), abs(values).max(axis=0)
+
+    peaks, sizes = zip(*source.map(of_block, source.shape[0] * vectors.size), strict=True)
+    precision = ROUNDING + float(np.finfo(source.dtype).eps)
+    return np.max(peaks, axis=0), precision * (np.max(sizes, axis=0) @ abs(vectors))
+
+
+def _is_inexact(source: RowSource, group: CollinearGroup) -> bool:
+    """Return whether a combination leaves more than rounding, yet little on most of the rows."""
+    peaks, rounding = _peaks(source, group.features, group.origin, group.null_vectors)
+    shows_in_sample = abs(group.sample @ group.null_vectors).max(axis=0) > rounding
+    is_small = peaks < plan.MAX_UNEXPLAINED  # the vectors' terms have norms of about 1
+    return bool((shows_in_sample | (is_small & (peaks > rounding))).any())
+
+
+def collinear_groups(
+    source: RowSource, penalty: Penalty, with_mean: bool, max_abs: float = math.inf
+) -> list[CollinearGroup]:
+    """Return the groups of finite features that nearly, but not exactly, cancel.
+
+    Ordinary data is cleared by a bound on its values or by a sample, with no pass over the rows.
+    """
+    min_spread = plan.min_collinear_spread(penalty)
+    if max_abs < min_spread or source.shape[1] < 2:
+        return []
+    features = _large_features(source, min_spread, with_mean)
+    if len(features) < 2:
+        return []
+    return [g for g in _sampled_groups(source, features, with_mean) if _is_inexact(source, g)]
+
+
+def _rotation(source: RowSource, group: CollinearGroup, is_intercept_free: bool) -> Floats:
+    """Return orthonormal vectors whose features are far from collinear, by Stewart's QLP (1999).
+
+    A vector whose feature would be only rounding is zero, so that no fit takes that for data.
+    """
+    R, pivots = linalg.qr(group.sample, mode="r", pivoting=True, check_finite=False)
+    vectors = np.linalg.qr(R.T).Q[pivots.argsort()]
+    origin = group.origin if is_intercept_free else np.zeros(len(vectors))
+    peaks, rounding = _peaks(source, group.features, origin, vectors)
+    return vectors * (peaks > rounding)
+
+
+def _has_few_circuits(group: CollinearGroup) -> bool:
+    n_features, n_combinations = group.null_vectors.shape
+    return math.comb(n_features, n_combinations - 1) <= MAX_CIRCUITS
+
+
+def _circuits(group: CollinearGroup) -> Floats:
+    """Return the circuits, with an L1 norm of 1. If they are too many, return some that span all.
+
+    Each is the one mix of q null vectors that leaves out some q − 1 of the features.
+    """
+    vectors = group.null_vectors
+    if _has_few_circuits(group):
+        norms = column_norms(group.sample)[:, None]
+        terms, by_support = vectors * norms, {}
+        for left_out in itertools.combinations(range(len(terms)), terms.shape[1] - 1):
+            circuit = terms @ np.linalg.svd(terms[list(left_out)]).Vh[-1]
+            circuit[abs(circuit) < ROUNDING * abs(circuit).max()] = 0
+            by_support[tuple(circuit != 0)] = circuit
+        vectors = np.column_stack(list(by_support.values())) / norms
+    return vectors / abs(vectors).sum(axis=0)
+
+
+def collinear_basis(
+    source: RowSource, penalty: Penalty, intercept_scale: float, max_abs: float = math.inf
+) -> Basis | None:
+    """Return the basis for a fit under this penalty, or None if no features nearly cancel."""
+    groups = collinear_groups(source, penalty, bool(intercept_scale), max_abs)
+    n_features = source.shape[1]
+    if penalty.l1:  # where the basis may not lead to the optimum, only hidden differences take it
+        is_wide_net = bool(penalty.l2) and n_features > plan.MAX_HESSIAN_FEATURES
+        groups = [g for g in groups if g.is_hidden or (_has_few_circuits(g) and not is_wide_net)]
+    if not groups:
+        return None
+    features = np.concatenate([group.features for group in groups])
+    if penalty.l1:
+        vectors = linalg.block_diag(*map(_circuits, groups))
+        if penalty.l2:  # split among 1 / ‖v‖² copies, a coefficient has the features' squares
+            n_copies = np.rint(1 / np.square(vectors).sum(axis=0)).astype(int)
+            vectors = np.repeat(vectors, n_copies, axis=1)
+        targets = n_features + np.arange(vectors.shape[1])
+        keeps_penalty = not penalty.l2 and all(map(_has_few_circuits, groups))
+        redundant = np.concatenate([group.dependent for group in groups])
+    else:
+        is_free = intercept_scale >= FREE_INTERCEPT
+        vectors = linalg.block_diag(*(_rotation(source, group, is_free) for group in groups))
+        targets, keeps_penalty, redundant = features, True, features[:0]
+    origin = np.concatenate([group.origin for group in groups])
+    return Basis(n_features, features, origin, vectors, targets, keeps_penalty, redundant)
+
+
+def _masked(X: Matrix, is_kept: Floats) -> Matrix:
+    """Return the rows with zeros in the other features."""
+    if not sparse.issparse(X):
+        return X * is_kept
+    return sparse.csr_array((X.data * is_kept[X.indices], X.indices, X.indptr), X.shape)
+
+
+def fit_in_basis(
+    fit: Callable[[Outliers | None, Matrix, Floats | None], LinearFit],
     X: Matrix,
-    codes: Ints,
-    sample_weight: Floats,
-    settings: LogisticSettings,
-    start: Floats,
-    n_jobs: int | None,
-    advance: Advance,
+    basis: Basis,
+    outlier_distance: float,
+    start: Floats | None,
 ) -> LinearFit:
-    """Go on from the params `start` to the optimum. An iteration is a step for each output."""
-    scale, penalty = settings.intercept_scale, settings.penalty
-    if 0 < scale < FREE_INTERCEPT:  # a penalised intercept is the coefficient of a constant feature
-        column = np.full((X.shape[0], 1), scale)
-        X = sparse.hstack([X, column], "csr") if sparse.issparse(X) else np.hstack([X, column])
-        units = np.append(np.ones(X.shape[1] - 1), scale)
-        start = np.pad(start / units, ((0, 0), (0, 1)))
-        settings = settings._replace(intercept_scale=0.0)
-        found = finish_by_qr(X, codes, sample_weight, settings, start, n_jobs, advance)
-        return found._replace(params=found.params[:, :-1] * units)
+    """Return X's params from `fit(outliers, rows, start)`, for the rows in this basis.
 
-    irls = _IRLS(X, codes, sample_weight, penalty, start, bool(scale), n_jobs)
-    min_value = SEPARATED_LOSS * sample_weight.sum() if penalty.is_zero else 0.0
-    value, n_iter, converged = irls.value(), 0, False
-    while n_iter < settings.max_iter and not converged:
-        decrement = sum(irls.step(k) for k in range(len(start)))
-        if len(start) > 1:
-            irls.centre_classes()
-        previous, value = value, irls.value()
-        is_rounding = value >= previous and decrement <= DECREASE_NOISE * value
-        converged = decrement <= settings.tol**2 * value or is_rounding or value <= min_value
-        n_iter += 1
-        advance(1)
-    params = irls.params
-    if len(params) > 1:
-        params[:, -1] -= params[:, -1].mean()
-    return LinearFit(params, n_iter, converged)
+    A difference may have outliers that its features do not, so this fits by continuation. The fit
+    has not converged unless the basis keeps the penalty.
+    """
+    rows = per_row(basis.transform, X)
+    outliers = find_outliers(rows, math.inf, outlier_distance)
+    if start is not None:
+        start = np.column_stack([basis.reduce(start[:, :-1]), start[:, -1]])
+    is_needed = np.isin(np.arange(rows.shape[1]), basis.redundant, invert=True)
+
+    def fit_stage(stage: Matrix, start: Floats | None) -> LinearFit:
+        if stage is not rows:  # redundant features would still hold the difference unclipped
+            stage = per_row(partial(_masked, is_kept=is_needed), stage)
+        return fit(outliers, stage, start)
+
+    found = fit_by_continuation(fit_stage, rows, outliers, start)
+    params = basis.expand_params(found.params)
+    return found._replace(params=params, converged=found.converged and basis.keeps_penalty)

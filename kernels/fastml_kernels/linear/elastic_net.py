@@ -3,20 +3,25 @@
 Coordinate descent goes along a path for as long as it converges. The general solver, which takes
 the rest, is the proximal Newton method: each fit starts from the last one's coefficients, and all
 share one QR factor and one Hessian. A sign search finishes a fit whose columns are too alike for
-that. Call it inside `single_threaded_blas`.
+that. With too many for a sign search, or no L1 term, they are fitted in the basis of
+`collinear.py`. Call it inside `single_threaded_blas`.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastml_kernels.data.centring import CentredRows
-from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.data.rows import ArrayRows, all_weights
 from fastml_kernels.linalg.qr import tall_qr
 from fastml_kernels.linalg.scatter import Scatter, scatter_of
 from fastml_kernels.linear import plan
+from fastml_kernels.linear.collinear import Basis, collinear_basis
 from fastml_kernels.linear.coordinate_path import PathTolerance, coordinate_path
 from fastml_kernels.linear.first_order import proximal_gradient, squared_loss_term
 from fastml_kernels.linear.objective import PenalisedLoss
@@ -27,7 +32,7 @@ from fastml_kernels.linear.working_sets import working_set_of
 from fastml_kernels.losses.pointwise import SquaredLoss
 from fastml_kernels.optimize.newton import Iterate, RelativeDecrement, Status, newton
 from fastml_kernels.optimize.penalties import Penalty
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 # With no penalty, residuals of this fraction of the targets are a perfect fit.
 PERFECT_FIT = 1e-10
@@ -55,10 +60,50 @@ def _qr_factor_as_rows(rows: CentredRows, scatter: Scatter | None) -> CentredRow
     return CentredRows(ArrayRows(R, n_jobs=rows.n_jobs), targets, with_mean=False)
 
 
-def few_dense_rows(rows: CentredRows) -> Floats:
+def _few_dense_rows(rows: CentredRows) -> Floats:
     """Return [Z, T], or its R factor if that is smaller."""
     n_samples, n_features = rows.source.shape
     return (_qr_factor_as_rows(rows, None) if n_samples > n_features else rows).to_dense()
+
+
+def _derived_rows(
+    rows: CentredRows, target: int, function: Callable[[Matrix], Matrix]
+) -> CentredRows:
+    """Return one target's problem on a copy of the rows, which the function makes of each block."""
+    source = rows.source
+    parts = source.map(lambda block: function(block.X), source.size)
+    X = sparse.vstack(parts, "csr") if source.is_sparse else np.vstack(parts)
+    y = np.concatenate(source.map(lambda block: rows.Y[block.span][:, [target]], 0))
+    derived = ArrayRows(X, all_weights(source), rows.n_jobs)
+    return CentredRows(derived, y, rows.with_mean, n_jobs=rows.n_jobs)
+
+
+def search_signs(
+    rows: CentredRows, target: int, penalty: Penalty, start: Floats, max_iter: int
+) -> TargetFit:
+    """Run a sign search on any rows, from a start near the minimum.
+
+    On too many features it takes a working set, and gives up if that becomes too large.
+    """
+    shape = plan.shape_of(rows.source)
+    if plan.may_search_signs(shape, penalty):
+        Z, T = np.hsplit(_few_dense_rows(rows), [shape.n_features])
+        return sign_search(Z, T[:, target], penalty, start, max_iter)
+    coef, is_working, n_iter = start.copy(), start != 0, 0
+    fit = TargetFit(coef, duality_gap=np.inf, n_iter=0, converged=False)
+    while n_iter < max_iter:
+        products = rows.residual_products(np.tile(coef[:, None], rows.Y.shape[1]))
+        enters = ~is_working & (abs(products.correlations[:, target]) > penalty.l1)
+        is_working |= enters
+        if (fit.converged and not enters.any()) or not is_working.any():
+            return fit._replace(coef=coef, n_iter=n_iter, converged=True)
+        if is_working.sum() > plan.MAX_HESSIAN_FEATURES:
+            break
+        working = _derived_rows(rows, target, operator.itemgetter(np.s_[:, is_working]))
+        fit = search_signs(working, 0, penalty, coef[is_working], max_iter - n_iter)
+        coef[is_working] = fit.coef
+        n_iter += fit.n_iter
+    return fit._replace(coef=coef, n_iter=n_iter, converged=False)
 
 
 def _by_newton(
@@ -109,7 +154,7 @@ def _newton_path(
     rows.check_finite()
     shape = plan.shape_of(rows.source)
     intercept_scale = FREE_INTERCEPT if rows.with_mean else 0.0
-    dense_rows = functools.cache(functools.partial(few_dense_rows, rows))
+    dense_rows = functools.cache(functools.partial(_few_dense_rows, rows))
     with squared_loss_term(rows, target) as data:
         rows.set_offset(data.weighted_moments.first)  # which spares the intercept a pass
         models = ModelBuilder(data, may_defer=True, is_constant=True)
@@ -140,6 +185,36 @@ def _newton_path(
             yield fit
 
 
+def _basis_for(rows: CentredRows, weakest: Penalty) -> Basis | None:
+    """Return the basis for nearly collinear features, unless a sign search sees to them."""
+    if weakest.positive or plan.may_search_signs(plan.shape_of(rows.source), weakest):
+        return None
+    rows.check_finite()
+    return collinear_basis(rows.source, weakest, FREE_INTERCEPT if rows.with_mean else 0.0)
+
+
+def _newton_path_in_basis(
+    rows: CentredRows,
+    basis: Basis,
+    target: int,
+    penalties: Sequence[Penalty],
+    coef: Floats,
+    tol: float,
+    max_iter: int,
+) -> Iterator[TargetFit]:
+    """Yield what `_newton_path` does, from the fits in this basis."""
+    transformed, start = _derived_rows(rows, target, basis.transform), basis.reduce(coef[None])[0]
+    limit = max_iter if basis.keeps_penalty else min(max_iter, MAX_NEWTON_STEPS)
+    fits = _newton_path(transformed, 0, penalties, start, tol, limit)
+    for penalty, fit in zip(penalties, fits, strict=True):
+        coef = basis.expand(fit.coef[None])[0]
+        if basis.keeps_penalty:
+            yield fit._replace(coef=coef)
+        else:
+            found = search_signs(rows, target, penalty, coef, max_iter - fit.n_iter)
+            yield found._replace(n_iter=fit.n_iter + found.n_iter)
+
+
 def elastic_net_path(
     rows: CentredRows,
     penalties: Sequence[Penalty],
@@ -165,6 +240,8 @@ def elastic_net_path(
     if is_for_scoring:
         tolerance = tolerance._replace(duality_gap=tol, duality_gap_of_value=tol**0.5)
 
+    basis_for = functools.cache(functools.partial(_basis_for, rows))
+
     @functools.cache
     def newton_rows() -> CentredRows:
         n_sharing = n_problems if scatter is None else shape.n_features  # it has been paid for
@@ -178,10 +255,14 @@ def elastic_net_path(
 
     def target_path(target: int) -> list[TargetFit]:
         fits = by_descent(target) if descends else []
-        if left := penalties[len(fits) :]:
+        for _, group in itertools.groupby(penalties[len(fits) :], lambda own: bool(own.l1)):
+            left = list(group)
             start = np.zeros(shape.n_features) if initial_coef is None else initial_coef[:, target]
             start = fits[-1].coef if fits else start
-            fits += _newton_path(newton_rows(), target, left, start, tol, max_iter)
+            if (basis := basis_for(left[-1])) is None:
+                fits += _newton_path(newton_rows(), target, left, start, tol, max_iter)
+            else:
+                fits += _newton_path_in_basis(rows, basis, target, left, start, tol, max_iter)
         return fits
 
     paths = [target_path(target) for target in range(n_targets)]

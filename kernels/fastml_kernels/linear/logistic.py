@@ -5,6 +5,7 @@ L-BFGS's if the features are. More classes are in `multinomial.py`. Call it insi
 `single_threaded_blas`.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +16,24 @@ from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import Block, RowSource, rows_of
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.collinear import finish_by_qr, is_nearly_collinear
+from fastml_kernels.linear.collinear import collinear_basis, fit_in_basis
 from fastml_kernels.linear.data_term import DataTerm, Moments
 from fastml_kernels.linear.first_order import ridge_lbfgs
 from fastml_kernels.linear.multinomial import class_weight_totals, multinomial
 from fastml_kernels.linear.objective import PenalisedLoss
-from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation, outlier_features
+from fastml_kernels.linear.outliers import (
+    Outliers,
+    find_outliers,
+    fit_by_continuation,
+    outlier_features,
+)
 from fastml_kernels.linear.problem import (
     FREE_INTERCEPT,
     SEPARATED_LOSS,
     LinearFit,
     LogisticSettings,
 )
+from fastml_kernels.linear.qr_finish import finish_by_qr
 from fastml_kernels.linear.quadratic_model import ModelBuilder
 from fastml_kernels.linear.row_space import row_space
 from fastml_kernels.linear.separation import fit_and_check_separation
@@ -188,8 +195,8 @@ def fit_logistic(
 ) -> LinearFit:
     """Fit a matrix whose largest absolute value is `max_abs`.
 
-    Around `solve_logistic`, this adds continuation for outliers, the reduction of wide rows to
-    their span, a finish for nearly collinear features, and the test of whether an optimum exists.
+    Around `solve_logistic`, this adds continuation for outliers, a basis for nearly collinear
+    features, the reduction of wide rows to their span, and the test of whether an optimum exists.
     """
     codes, n_classes = labels.codes, len(labels.class_weights)
     has_class_weights = (labels.class_weights != 1).any()
@@ -199,16 +206,10 @@ def fit_logistic(
 
     def fit_rows(rows: Matrix, settings: LogisticSettings, start: Floats | None) -> LinearFit:
         source = rows_of(rows, sample_weight, n_jobs)
-        needs_qr = settings.method == "newton" and is_nearly_collinear(rows, max_abs)
 
         def solve(tol: float, max_iter: int, params: Floats | None) -> LinearFit:
-            own = settings._replace(tol=tol, max_iter=max_iter // 2 if needs_qr else max_iter)
-            found = solve_logistic(source, codes, n_classes, own, params, n_jobs, advance)
-            if not needs_qr:
-                return found
-            own = own._replace(max_iter=max_iter - found.n_iter)
-            finished = finish_by_qr(rows, codes, sample_weight, own, found.params, n_jobs, advance)
-            return finished._replace(n_iter=found.n_iter + finished.n_iter)
+            own = settings._replace(tol=tol, max_iter=max_iter)
+            return solve_logistic(source, codes, n_classes, own, params, n_jobs, advance)
 
         def outputs(params: Floats) -> Floats:
             coef, intercepts = params[:, :-1], params[:, -1]
@@ -218,7 +219,9 @@ def fit_logistic(
 
         return fit_and_check_separation(solve, outputs, codes, sample_weight, settings, start)
 
-    def fit_stage(rows: Matrix, start: Floats | None) -> LinearFit:
+    def fit_in_row_space(
+        settings: LogisticSettings, outliers: Outliers | None, rows: Matrix, start: Floats | None
+    ) -> LinearFit:
         space = None
         if plan.reduces_to_row_space(plan.shape_of(rows), settings.penalty):
             space = row_space(rows, settings.intercept_scale == FREE_INTERCEPT, n_jobs)
@@ -229,5 +232,16 @@ def fit_logistic(
             space.coordinates, settings, None if start is None else space.reduce(start)
         )
         return found._replace(params=space.expand(found.params))
+
+    def fit_stage(rows: Matrix, start: Floats | None) -> LinearFit:
+        source = rows_of(rows, None, n_jobs)
+        basis = collinear_basis(source, settings.penalty, settings.intercept_scale, max_abs)
+        if basis is None:
+            return fit_in_row_space(settings, outliers, rows, start)
+        if basis.keeps_penalty:
+            return fit_in_basis(partial(fit_in_row_space, settings), rows, basis, distance, start)
+        first_half = settings._replace(max_iter=settings.max_iter // 2)
+        near = fit_in_basis(partial(fit_in_row_space, first_half), rows, basis, distance, start)
+        return finish_by_qr(rows, codes, sample_weight, settings, near, n_jobs, advance)
 
     return fit_by_continuation(fit_stage, X, outliers, start)

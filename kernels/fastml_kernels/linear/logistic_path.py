@@ -16,7 +16,7 @@ from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import RowSource, rows_of
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.collinear import is_nearly_collinear
+from fastml_kernels.linear.collinear import collinear_groups
 from fastml_kernels.linear.data_term import DataTerm
 from fastml_kernels.linear.logistic import LOGISTIC_LOSS, fit_logistic, null_model, solve_logistic
 from fastml_kernels.linear.multinomial import class_weight_totals
@@ -160,7 +160,10 @@ def needs_separate_fits(
 ) -> bool:
     """Return whether X has outliers or nearly collinear features, which need `fit_logistic`."""
     distance = min(plan.logistic_outlier_distance(s.penalty, n_classes, s.method) for s in path)
-    return find_outliers(X, max_abs, distance) is not None or is_nearly_collinear(X, max_abs)
+    if find_outliers(X, max_abs, distance) is not None:
+        return True
+    weakest = min((settings.penalty for settings in path), key=plan.min_collinear_spread)
+    return bool(collinear_groups(rows_of(X), weakest, bool(path[0].intercept_scale), max_abs))
 
 
 def _without_absent_classes(

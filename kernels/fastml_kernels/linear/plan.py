@@ -4,6 +4,7 @@ Every threshold between two routes is here. A route exists only if a right answe
 is 1.5 times as fast as the general one on real data. docs/linear.md has those measurements.
 """
 
+import math
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -61,9 +62,11 @@ MIN_JOINT_ROWS_PER_FEATURE, MAX_JOINT_FOLDS = 100, 31
 # The distances, in a feature's spreads, from which outliers call for continuation. A solver with
 # only the Hessian's diagonal needs it from the lower one, and so does the test for separation.
 OUTLIER_DISTANCE, MILD_OUTLIER_DISTANCE = 1e5, 300.0
-# Features of at least this spread are nearly collinear if the others leave less than this fraction
+# Features of more than this spread are nearly collinear if the others leave less than this fraction
 # of one. A lower spread would make ordinary data pay for the test.
-MIN_COLLINEAR_SPREAD, MAX_UNEXPLAINED = 1e4, 1e-5
+MIN_COLLINEAR_SPREAD, MAX_UNEXPLAINED = 1e4, 1e-3
+# Below this fraction, even a Hessian's rounding hides what is left.
+MAX_HIDDEN = 1e-5
 
 
 class Shape(NamedTuple):
@@ -304,6 +307,11 @@ def logistic_outlier_distance(penalty: Penalty, n_classes: int, method: str) -> 
     """Return the distance, in spreads, from which logistic regression needs continuation."""
     has_hessian = method == "newton" and not (penalty.l1 and n_classes > 2)
     return OUTLIER_DISTANCE if has_hessian and not penalty.is_zero else MILD_OUTLIER_DISTANCE
+
+
+def min_collinear_spread(penalty: Penalty) -> float:
+    """Return the spread below which the penalty leaves no use for a difference that is hidden."""
+    return MIN_COLLINEAR_SPREAD * min(1.0, max(penalty.l1, math.sqrt(penalty.l2)))
 
 
 def svc_solver(

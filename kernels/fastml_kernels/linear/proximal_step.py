@@ -26,6 +26,9 @@ from fastml_kernels.runtime.threads import check_interrupt
 # one by the inverse of its length, up to a limit.
 MIN_DAMPING, INITIAL_DAMPING = 1e-12, 1e-6
 DAMPING_DECAY, MAX_DAMPING_GROWTH = 0.2, 1e3
+# Unless the intercept is free, a feature is damped as if its spread were at least this fraction of
+# its size. The step of one that is constant but for rounding would otherwise lose all its digits.
+MIN_RELATIVE_SPREAD = 1e-7
 MAX_SWEEPS = 200
 # The working set may double in a step, or gain so many features. More need fewer, dearer steps.
 MIN_WORKING_SET_GROWTH = 100
@@ -103,7 +106,10 @@ class ProximalStepSolver:
         self._lower_bounds = np.full(len(self._l1), -np.inf)
         if penalty.positive:
             self._lower_bounds[:-1] = 0
-        self._squares = np.append(np.where(moments.second, moments.second, 1), moments.total)
+        squares = np.where(moments.second, moments.second, 1)
+        if not self._is_intercept_free:
+            squares = np.maximum(squares, moments.total * (MIN_RELATIVE_SPREAD * data.origin) ** 2)
+        self._squares = np.append(squares, moments.total)
         self._damping_fraction = INITIAL_DAMPING
 
     def adapt(self, length: float) -> None:

@@ -18,12 +18,13 @@ from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linear import plan
+from fastml_kernels.linear.collinear import collinear_basis, fit_in_basis
 from fastml_kernels.linear.data_passes import PerRowTerms
 from fastml_kernels.linear.data_term import DataTerm
 from fastml_kernels.linear.dual_descent import BinaryDual, CrammerSingerDual, dual_descent
 from fastml_kernels.linear.logistic import LOGISTIC_LOSS
 from fastml_kernels.linear.newton_sequence import NewtonSequence, Optima, Optimum
-from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation
+from fastml_kernels.linear.outliers import Outliers, find_outliers, fit_by_continuation
 from fastml_kernels.linear.problem import LinearFit
 from fastml_kernels.linear.quadratic_model import ModelBuilder
 from fastml_kernels.linear.small_problems import fit_small_problems
@@ -292,16 +293,31 @@ def fit_linear_svc(
     verbose: int = 0,
     optima: Optima | None = None,
 ) -> LinearFit:
-    """Run `one_against_rest`, by continuation if X has outliers. No value exceeds `max_abs`."""
+    """Run `one_against_rest`, on a matrix whose largest absolute value is `max_abs`.
+
+    This adds continuation for outliers, and a basis for nearly collinear features.
+    """
     outliers = find_outliers(X, max_abs)
-    if outliers is not None:
-        settings = settings._replace(dual=False)  # it would stall on the first stage too
-        optima = None  # each stage starts from the one before
+
+    def fit_rows(
+        optima: Optima | None, outliers: Outliers | None, rows: Matrix, starts: Floats | None
+    ) -> LinearFit:
+        if outliers is None:
+            return one_against_rest(rows, labels, settings, starts, n_jobs, verbose, optima)
+        # The dual would stall on the first stage too. Each stage starts from the one before.
+        primal = settings._replace(dual=False)
+        return one_against_rest(rows, labels, primal, starts, n_jobs, verbose)
 
     def fit_stage(rows: Matrix, starts: Floats | None) -> LinearFit:
-        return one_against_rest(rows, labels, settings, starts, n_jobs, verbose, optima)
+        source, penalty = ArrayRows(rows, None, n_jobs), settings.penalty
+        penalty = Penalty(l1=penalty.l1 / settings.C, l2=penalty.l2 / settings.C)
+        basis = collinear_basis(source, penalty, settings.intercept_scale, max_abs)
+        if basis is None:
+            return fit_rows(optima, outliers, rows, starts)
+        return fit_in_basis(partial(fit_rows, None), rows, basis, plan.OUTLIER_DISTANCE, starts)
 
-    return fit_by_continuation(fit_stage, X, outliers)
+    with single_threaded_blas:
+        return fit_by_continuation(fit_stage, X, outliers)
 
 
 def crammer_singer(

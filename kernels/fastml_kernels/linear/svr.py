@@ -14,6 +14,7 @@ from fastml_kernels.data.access import access, for_many_passes, row_size
 from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linear import plan
+from fastml_kernels.linear.collinear import collinear_basis
 from fastml_kernels.linear.data_term import DataTerm, LossGradient
 from fastml_kernels.linear.dual_descent import RegressionDual, dual_descent
 from fastml_kernels.linear.newton_sequence import NewtonSequence, Optimum
@@ -193,21 +194,20 @@ def _try_dual(
     return LinearFit(params=params[None], n_iter=n_iter, converged=converged)
 
 
-def fit_linear_svr(
+def _fit_rows(
     X: Matrix,
     y: Floats,
     sample_weight: Floats | None,
     settings: LinearSVRSettings,
-    n_jobs: int | None = None,
-    verbose: int = 0,
-    optimum: Optimum | None = None,
+    n_jobs: int | None,
+    verbose: int,
+    optimum: Optimum,
 ) -> LinearFit:
-    """Fit one target. Along a path of C, it begins at `optimum` and replaces it."""
-    X, optimum = for_many_passes(X), optimum or Optimum()
+    """Run the planned solver on the rows as they are."""
     costs = settings.C * (np.ones(len(y)) if sample_weight is None else sample_weight)
     like_loss = "squared_hinge" if settings.is_squared else "hinge"
     solver = plan.svc_solver(plan.shape_of(X), PENALTY, 2, like_loss, settings.dual)
-    with single_threaded_blas, progress("LinearSVR", settings.max_iter, verbose) as advance:
+    with progress("LinearSVR", settings.max_iter, verbose) as advance:
         n_spent = 0
         if solver is plan.Solver.DUAL_DESCENT_TRIAL:
             trial = _try_dual(X, y, costs, settings, advance, optimum)
@@ -231,3 +231,28 @@ def fit_linear_svr(
     if converged:
         optimum.keep(runs.params)
     return LinearFit(params=runs.params[None], n_iter=n_spent + runs.n_iter, converged=converged)
+
+
+def fit_linear_svr(
+    X: Matrix,
+    y: Floats,
+    sample_weight: Floats | None,
+    settings: LinearSVRSettings,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    optimum: Optimum | None = None,
+    max_abs: float = np.inf,
+) -> LinearFit:
+    """Fit one target, in a basis for any nearly collinear features. No value exceeds `max_abs`.
+
+    Along a path of C, it begins at `optimum` and replaces it.
+    """
+    X, penalty = for_many_passes(X), Penalty(l2=1 / settings.C)
+    with single_threaded_blas:
+        source = ArrayRows(X, None, n_jobs)
+        basis = collinear_basis(source, penalty, settings.intercept_scale, max_abs)
+        if basis is None:
+            return _fit_rows(X, y, sample_weight, settings, n_jobs, verbose, optimum or Optimum())
+        rows = basis.transform(X)
+        found = _fit_rows(rows, y, sample_weight, settings, n_jobs, verbose, Optimum())
+        return found._replace(params=basis.expand_params(found.params))
