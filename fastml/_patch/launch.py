@@ -57,7 +57,9 @@ def _as_main(argv: list[str], folder: str, profile: bool) -> Iterator[dict[str, 
     if not sys.flags.safe_path:  # with which Python adds no folder of its own
         sys.path[0] = folder
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     patch_sklearn()
     if profile:
         report_at_exit()
@@ -87,5 +89,7 @@ def run_script(script: str, arguments: list[str], profile: bool) -> None:
             _run_as_main("__main__", alter_argv=False)
         return
     with _as_main([script, *arguments], os.path.dirname(os.path.realpath(path)), profile) as main:
-        main.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+        main.update(__file__=path, __loader__=SourceFileLoader("__main__", path))
+        if sys.version_info < (3, 15):
+            main.update(__cached__=None)
         exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), main)
