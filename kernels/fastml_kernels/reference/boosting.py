@@ -14,6 +14,8 @@ LOSSES = {
     "logistic": lambda y, f: np.log(1 + np.exp(f[0])) - y * f[0],
     "exponential": lambda y, f: np.exp((1 - 2 * y) * f[0]),
     "poisson": lambda y, f: np.exp(f[0]) - y * f[0],
+    "gamma": lambda y, f: y * np.exp(-f[0]) + f[0],
+    "tweedie": lambda y, f: np.exp(0.7 * f[0]) / 0.7 + y * np.exp(-0.3 * f[0]) / 0.3,  # p = 1.3
     "multinomial": lambda y, f: np.log(np.exp(f).sum(axis=0)) - f[y.astype(int), np.arange(len(y))],
 }
 

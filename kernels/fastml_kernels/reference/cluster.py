@@ -61,6 +61,16 @@ def mini_batch_step(
     return centres, counts
 
 
+def mini_batch_kmeans(
+    X: np.ndarray, init: np.ndarray, batches: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centres and counts after a step on each batch of indices, from counts of 1."""
+    centres, counts = init, np.ones(len(init))
+    for batch in batches:
+        centres, counts = mini_batch_step(X[batch], np.ones(len(batch)), centres, counts)
+    return centres, counts
+
+
 def lvq(
     X: np.ndarray,
     y: np.ndarray,

@@ -3,6 +3,9 @@
 For the perceptron and the SVMs, the last column of X is the intercept's, and y is ±1.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 
@@ -176,3 +179,31 @@ def crammer_singer(X: np.ndarray, labels: np.ndarray, C: np.ndarray) -> np.ndarr
         lower_bounds=np.where(labels[rows] == others, 0.0, 1.0),
     )
     return x[:n_unknowns].reshape(len(one_hot), -1)
+
+
+def newton_passes(
+    X: np.ndarray,
+    y: np.ndarray,
+    sample_weight: np.ndarray,
+    formula: Callable[..., Any],
+    coef: np.ndarray,
+    length: float,
+    slack: float,
+) -> tuple[Any, ...]:
+    """Return what Newton's method asks about a step from zero to `coef`, under a pointwise loss.
+
+    That is the loss and gradient at its end; the Hessian's change, in the rows where that is above
+    the fraction `slack`; and the loss's two derivatives in the step length, at `length`.
+    """
+    step = X @ coef
+    _, _, first_hessians = formula(y, 0 * step)
+    values, gradients, hessians = formula(y, step)
+    changes = hessians - first_hessians
+    changes[abs(changes) <= slack * hessians] = 0
+    _, slopes, curvatures = formula(y, length * step)
+    return (
+        sample_weight @ values,
+        (sample_weight * gradients) @ X,
+        X.T * (sample_weight * changes) @ X,
+        np.array([sample_weight @ (slopes * step), sample_weight @ (curvatures * step**2)]),
+    )

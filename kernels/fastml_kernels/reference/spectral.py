@@ -8,7 +8,7 @@ Floats = NDArray[np.float64]
 
 def laplacian(W: Floats) -> Floats:
     """Return L = D − W, without the edges from a node to itself."""
-    W = W - np.diag(np.diag(W))
+    W = W.astype(np.float64) - np.diag(np.diag(W))
     return np.diag(W.sum(axis=1)) - W
 
 

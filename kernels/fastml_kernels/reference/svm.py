@@ -159,3 +159,10 @@ def discriminant(K: np.ndarray, labels: np.ndarray, alpha: float) -> tuple[np.nd
     ratios, directions = np.linalg.eigh(whitening @ between @ whitening.T)
     top = slice(-1, -len(means), -1)
     return ratios[top], features @ whitening.T @ directions[:, top] * np.sqrt(len(K))
+
+
+def minimum_on_face(K: np.ndarray, beta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """Return β + d for the d of least ½·dᵀKd + gradient·d with Σ d = 0, by Lagrange's equations."""
+    ones = np.ones((len(K), 1))
+    system = np.block([[K, ones], [ones.T, 0]])
+    return beta + np.linalg.solve(system, np.append(-gradient, 0))[:-1]

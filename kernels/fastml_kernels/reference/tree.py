@@ -232,3 +232,17 @@ def find_leaf(
         else:
             split += 1
     return leaf
+
+
+def inexact_splits(
+    packed_splits: np.ndarray, thresholds: np.ndarray, is_left_out: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the features and thresholds of the splits that some x crosses as float32(x).
+
+    Rounding keeps the order of numbers, so it is enough to try the nearest on each side.
+    """
+    features = packed_splits[packed_splits >= 0] // 2
+    last_left, first_right = thresholds, np.nextafter(thresholds, np.inf)
+    crosses = (last_left.astype("f") > thresholds) | (first_right.astype("f") <= thresholds)
+    is_listed = crosses & ~is_left_out[features]
+    return features[is_listed], thresholds[is_listed]

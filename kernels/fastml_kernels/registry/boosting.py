@@ -1,5 +1,6 @@
 """Entries for the stages of boosting."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.boosting import categories, losses, quantisation
-from fastml_kernels.boosting.adaboost import adaboost
+from fastml_kernels.boosting.adaboost import CallableLearner, WeakLearner, adaboost
 from fastml_kernels.boosting.columns import columns_of, feature_span, sums_span
 from fastml_kernels.boosting.distributed_tree import HistogramServer, grow_by_requests
 from fastml_kernels.boosting.feature_sampling import TREE_STREAM
@@ -25,17 +26,20 @@ from fastml_kernels.boosting.nodes import (
     unpack_count,
     unpack_hessians,
 )
-from fastml_kernels.boosting.partition import RowSample
+from fastml_kernels.boosting.partition import RowSample, add_leaf_values
 from fastml_kernels.boosting.quantisation import MIN_QUANTISED_SAMPLES, N_LEVELS
 from fastml_kernels.boosting.requests import TreeInput
 from fastml_kernels.boosting.stumps import StumpLearner
 from fastml_kernels.boosting.validation import ValidationSet
 from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, learn_bins
 from fastml_kernels.data.sparse_binning import bin_sparse_rows
+from fastml_kernels.losses.pointwise import HuberLoss, PinballLoss
 from fastml_kernels.reference import boosting as reference
+from fastml_kernels.reference.losses import huber, pinball
 from fastml_kernels.reference.tree import find_leaf
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
+from fastml_kernels.runtime.parallel import team_of
 from fastml_kernels.tree import predictor_blocks
 from fastml_kernels.tree.packing import pack_category, pack_split, split_feature
 from fastml_kernels.tree.predictor import Predictor
@@ -55,6 +59,8 @@ LOSSES = {
     "logistic": losses.BinaryClassification(),
     "exponential": losses.ExponentialClassification(),
     "poisson": losses.PoissonRegression(),
+    "gamma": losses.GammaRegression(),
+    "tweedie": losses.TweedieRegression(1.3),
     "multinomial": losses.MulticlassClassification(3),
 }
 
@@ -70,8 +76,25 @@ def _loss_entry(name: str, loss: BoostingLoss) -> Entry:
         return gradients.pairs, gradients.mean_loss
 
     return Entry(
-        f"loss.{name}", sample, gradients_and_loss, partial(reference.gradients_and_loss, name)
+        f"loss.{name}",
+        sample,
+        gradients_and_loss,
+        partial(reference.gradients_and_loss, name),
+        is_variant=name in ("gamma", "tweedie"),
     )
+
+
+def _robust_loss_entry(name: str, pointwise: Any, formula: Callable[..., Any]) -> Entry:
+    """Cauchy's formula does not hold for a loss with a corner, so the reference has its terms."""
+    loss = BoostingLoss()
+    loss.pointwise = pointwise
+
+    def by_formula(y: Floats, sample_weight: Floats, raw: Floats) -> tuple[Floats, float]:
+        values, gradients, hessians = formula(y, raw[0])
+        pairs = np.column_stack([gradients, hessians]) * sample_weight[:, None]
+        return pairs[None], np.average(values, weights=sample_weight)
+
+    return _loss_entry(name, loss)._replace(reference=by_formula, is_variant=True)
 
 
 def _rows_with_missing_values(rng: np.random.Generator, size: int, dtype: Any) -> Floats:
@@ -261,8 +284,10 @@ def _leafwise_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[F
     return X, y, rng.uniform(0.5, 2, size)
 
 
-def _values_by_requests(bins: Bins, X: Floats, samples: Samples, rules: SplitRules) -> Floats:
-    """Return each row's leaf value in a tree that is grown as it would be on several machines."""
+def _values_by_requests(
+    bins: Bins, X: Floats, samples: Samples, rules: SplitRules
+) -> tuple[Floats, Floats]:
+    """Grow a tree as on several machines, and return each row's leaf value: added and predicted."""
     server = HistogramServer(bins, _bin_all(bins, X))
     builder = LeafwiseBuilder(bins, rules, SCALES, len(X))
     gradients = SQUARED_ERROR.gradients(samples)
@@ -273,20 +298,23 @@ def _values_by_requests(bins: Bins, X: Floats, samples: Samples, rules: SplitRul
     leaf_of_row, sums = server.finish_leaves(leaves, n_server_nodes)
     steps = np.empty(n_server_nodes)
     write_newton_steps(builder.rules, sums.reshape(1, -1), steps)
-    return steps[leaf_of_row]
+    builder.values[:] = steps[server_nodes]
+    added = np.zeros(len(X))
+    add_leaf_values(team_of(1), leaf_of_row, steps, added)
+    return added, Predictor([builder.finish()]).sums(X)[:, 0]
 
 
-def _grow_three_ways(
+def _grow_both_ways(
     X: Floats, y: Floats, sample_weight: Floats, rules: SplitRules
 ) -> tuple[Floats, ...]:
-    """Return each row's leaf value: grown by requests, grown on threads, and predicted."""
+    """Return each row's leaf value: added and predicted, by requests and then on threads."""
     samples = _at_zero(y, sample_weight)
     bins = _learn_bins(X)
     by_requests = _values_by_requests(bins, X, samples, rules)
     tree = _grow_tree(bins, X, samples, rules)
     n_copies = predictor_blocks.MIN_TREES  # enough for the predictor of many small trees
     predicted = Predictor([tree] * n_copies).sums(X)[:, 0] / n_copies
-    return by_requests, samples.raw[0], predicted
+    return *by_requests, samples.raw[0], predicted
 
 
 def _leafwise_entry(
@@ -299,9 +327,9 @@ def _leafwise_entry(
     def reference_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
         limits = (MAX_LEAF_NODES, MIN_SAMPLES_LEAF, L2, l1, min_split_gain, min_child_weight)
         values = reference.leafwise_tree(X, -sample_weight * y, sample_weight, *limits)
-        return values, values, values
+        return (values,) * 4
 
-    return Entry(name, _leafwise_sample, partial(_grow_three_ways, rules=rules), reference_values)
+    return Entry(name, _leafwise_sample, partial(_grow_both_ways, rules=rules), reference_values)
 
 
 def _sparse_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
@@ -339,8 +367,8 @@ def _sampled_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats
     rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, L2)._replace(
         subsample=SUBSAMPLE, tree_feature_fraction=TREE_FEATURE_FRACTION
     )
-    by_requests, on_threads, predicted = _grow_three_ways(X, y, sample_weight, rules)
-    are_alike = np.isclose(by_requests, predicted) & np.isclose(on_threads, predicted)
+    *by_requests, on_threads, predicted = _grow_both_ways(X, y, sample_weight, rules)
+    are_alike = np.isclose([*by_requests, on_threads], predicted).all(axis=0)
     return on_threads[reference.drawn_rows(len(X), SUBSAMPLE, SEED)], are_alike
 
 
@@ -423,26 +451,39 @@ def _adaboost_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[A
     return X, labels_of(rng, X, N_CLASSES), sample_weight / sample_weight.sum()
 
 
-def _adaboost_on_stumps(X: Floats, y: Ints, sample_weight: Floats) -> tuple[Floats, Floats]:
-    result = adaboost(
-        StumpLearner(X, y, N_CLASSES),
-        sample_weight,
-        N_ROUNDS,
-        N_CLASSES,
-        learning_rate=1.0,
-        store_sample_weights=True,
-    )
-    return result.errors, result.sample_weights[-1]
+def _python_stumps(X: Floats, y: Ints, n_classes: int) -> WeakLearner:
+    """Return the learner of members that Python fits, which here are the reference's stumps."""
+
+    def fit_member(seed: int, sample_weight: Floats) -> tuple[None, Ints]:
+        return None, reference.gini_stump_predictions(X, y, sample_weight) != y
+
+    return CallableLearner(fit_member, range(N_ROUNDS))
+
+
+def _adaboost_entry(
+    name: str, learner_of: Callable[..., WeakLearner], is_variant: bool = False
+) -> Entry:
+    def driver(X: Floats, y: Ints, sample_weight: Floats) -> tuple[Floats, Floats]:
+        result = adaboost(
+            learner_of(X, y, N_CLASSES),
+            sample_weight,
+            N_ROUNDS,
+            N_CLASSES,
+            learning_rate=1.0,
+            store_sample_weights=True,
+        )
+        return result.errors, result.sample_weights[-1]
+
+    plain = partial(reference.adaboost, n_classes=N_CLASSES, n_rounds=N_ROUNDS)
+    return Entry(name, _adaboost_sample, driver, plain, is_variant=is_variant)
 
 
 ENTRIES = [
-    Entry(
-        "adaboost",
-        _adaboost_sample,
-        _adaboost_on_stumps,
-        partial(reference.adaboost, n_classes=N_CLASSES, n_rounds=N_ROUNDS),
-    ),
+    _adaboost_entry("adaboost", StumpLearner),
+    _adaboost_entry("adaboost.any_members", _python_stumps, is_variant=True),
     *(_loss_entry(name, loss) for name, loss in LOSSES.items()),
+    _robust_loss_entry("huber", HuberLoss(1.5), partial(huber, delta=1.5)),
+    _robust_loss_entry("pinball", PinballLoss(0.2, 3.0), partial(pinball, quantile=0.2, scale=3)),
     _histogram_entry("histogram", is_quantised=False),
     _histogram_entry("histogram.quantised", is_quantised=True),
     Entry("rounding", _stumps_sample, _are_too_coarse, _reference_are_too_coarse),

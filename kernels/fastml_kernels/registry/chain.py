@@ -14,7 +14,13 @@ from scipy import sparse
 
 from fastml_kernels.chain import inference
 from fastml_kernels.chain.baum_welch import HMMParameters
-from fastml_kernels.chain.crf import CRFFeatures, EmpiricalSums, FeatureLayout, extract_features
+from fastml_kernels.chain.crf import (
+    CRFFeatures,
+    CRFPotentials,
+    EmpiricalSums,
+    FeatureLayout,
+    extract_features,
+)
 from fastml_kernels.chain.crf_loss import CRFLoss
 from fastml_kernels.chain.emissions import CategoricalEmissions, GaussianEmissions
 from fastml_kernels.chain.pieces import SequencePlan
@@ -149,6 +155,15 @@ def _crf_loss(
     return value, gradient / loss.scales
 
 
+def _weight_tables(n_attributes: int, features: CRFFeatures, weights: Floats) -> list[Floats]:
+    """Return the dense weights of the states, the edges and the transitions."""
+    shapes = (n_attributes, N_LABELS), (n_attributes, N_LABELS, N_LABELS), (N_LABELS, N_LABELS)
+    tables = [np.zeros(shape) for shape in shapes]
+    for table, kind, values in zip(tables, features, features.split(weights), strict=True):
+        table[tuple(kind.T)] = values
+    return tables
+
+
 def _reference_crf_loss(
     X: Floats,
     labels: Ints,
@@ -157,15 +172,33 @@ def _reference_crf_loss(
     empirical: EmpiricalSums,
     weights: Floats,
 ) -> tuple[float, Floats]:
-    n_attributes = X.shape[1]
-    shapes = (n_attributes, N_LABELS), (n_attributes, N_LABELS, N_LABELS), (N_LABELS, N_LABELS)
-    tables = [np.zeros(shape) for shape in shapes]
-    indices = [tuple(kind.T) for kind in features]
-    for table, index, values in zip(tables, indices, features.split(weights), strict=True):
-        table[index] = values
+    tables = _weight_tables(X.shape[1], features, weights)
     value, *gradients = reference.crf_loss(X.astype(float), labels, lengths, *tables)
-    pairs = zip(gradients, indices, strict=True)
-    return value, np.concatenate([gradient[index] for gradient, index in pairs])
+    pairs = zip(gradients, features, strict=True)
+    return value, np.concatenate([gradient[tuple(kind.T)] for gradient, kind in pairs])
+
+
+def _crf_decoding_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """The pass is compiled only if no attribute has edges."""
+    X, _, lengths, features, _, weights = _crf_sample(False, rng, size, dtype)
+    return X, lengths, features, weights
+
+
+def _crf_best_score(X: Floats, lengths: Ints, features: CRFFeatures, weights: Floats) -> float:
+    """Return the score of the best paths. They are not unique, as some labels have no feature."""
+    tokens = sparse.csr_array(X, dtype=float)
+    layout = FeatureLayout(features, X.shape[1], N_LABELS)
+    potentials = CRFPotentials(layout, weights, layout.occurrences(tokens))
+    plan = layout.plan(tokens, lengths, None)
+    return inference.viterbi_paths(potentials.chain, potentials, plan)[0]
+
+
+def _reference_crf_best_score(
+    X: Floats, lengths: Ints, features: CRFFeatures, weights: Floats
+) -> float:
+    states, _, transitions = _weight_tables(X.shape[1], features, weights)
+    log_weights = np.zeros(N_LABELS), transitions, X @ states
+    return reference.for_each_sequence(reference.viterbi, lengths, *log_weights)[0]
 
 
 _diagonal_sample = partial(_complete_gaussian_sample, False)
@@ -186,9 +219,18 @@ ENTRIES = [
     Entry("forward_backward.diag", _diagonal_sample, _expected_counts, _textbook_counts),
     Entry("forward_backward.full", _full_sample, _expected_counts, _textbook_counts),
     Entry("viterbi.compiled", _diagonal_sample, _viterbi, _textbook_path),
+    Entry("viterbi.full", _full_sample, _viterbi, _textbook_path, is_variant=True),
+    Entry("viterbi.symbols", _categorical_sample, _viterbi, _textbook_path, is_variant=True),
     Entry("viterbi.missing", _gaussian_sample, _viterbi, _enumerated_path),
     Entry("viterbi.long", _long_gaussian_sample, _viterbi, _textbook_path),
     Entry("walk", _categorical_sample, _sample_states, _reference_sample_states),
     Entry("crf.states", partial(_crf_sample, False), _crf_loss, _reference_crf_loss),
     Entry("crf.edges", partial(_crf_sample, True), _crf_loss, _reference_crf_loss),
+    Entry(
+        "crf.viterbi",
+        _crf_decoding_sample,
+        _crf_best_score,
+        _reference_crf_best_score,
+        is_variant=True,
+    ),
 ]

@@ -23,9 +23,15 @@ from fastml_kernels.cluster.hdbscan.selection import (
 from fastml_kernels.cluster.hierarchy.agglomerate import LANCE_WILLIAMS_LINKAGES, agglomerate
 from fastml_kernels.cluster.hierarchy.dendrogram import HEIGHT, cut_tree
 from fastml_kernels.cluster.hierarchy.divisive import diana
-from fastml_kernels.cluster.kmeans.centres import nearest_labels
+from fastml_kernels.cluster.kmeans.centres import distances_to, nearest_labels
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
-from fastml_kernels.cluster.kmeans.minibatch import MiniBatchState, mini_batch_step
+from fastml_kernels.cluster.kmeans.minibatch import (
+    MiniBatchSettings,
+    MiniBatchState,
+    mini_batch_kmeans,
+    mini_batch_step,
+)
+from fastml_kernels.cluster.kmeans.sampling import weighted_indices
 from fastml_kernels.cluster.kmeans.seeding import Seeds, kmeans_plusplus
 from fastml_kernels.cluster.lvq import Prototypes, lvq_epoch
 from fastml_kernels.data.rows import ArrayRows
@@ -42,15 +48,29 @@ N_FEATURES, MAX_CLUSTERS, N_ITER = 45, 21, 5
 MAX_DBSCAN_SAMPLES, MAX_HIERARCHY_SAMPLES = 1601, 281
 
 
+class _RowsInBlocks(ArrayRows):
+    """Rows that no kernel gets all at once, like those of a Dask array."""
+
+    def in_one_block(self, n_sums: int, work: float) -> None:
+        return None
+
+
 def _kmeans_entries(
-    name: str, rows: Callable[..., Floats], convert: Callable[..., Matrix]
+    name: str,
+    rows: Callable[..., Floats],
+    convert: Callable[..., Matrix],
+    source: type[ArrayRows] = ArrayRows,
 ) -> list[Entry]:
     def with_init(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
         X = rows(random, size, N_FEATURES, dtype)
         return X, random.uniform(0.5, 2, size), X[: min(MAX_CLUSTERS, size // 4 + 1)]
 
+    def with_empty_cluster(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+        X, weights, init = with_init(random, size + 8, dtype)
+        return X, weights, np.vstack([init, init[:1] + 100])
+
     def seeds(X: Floats, weights: Floats, k: int) -> Seeds:
-        return kmeans_plusplus(ArrayRows(convert(X), weights), k, stream(0))
+        return kmeans_plusplus(source(convert(X), weights), k, stream(0))
 
     def with_draws(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
         """The reference is given the rows that the driver draws, and chooses among them."""
@@ -58,34 +78,69 @@ def _kmeans_entries(
         drawn = seeds(X, weights, len(init))
         return X, weights, drawn.indices[0], drawn.candidates
 
+    def with_batches(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+        """The reference is given the batches that the driver draws."""
+        X, weights, init = with_init(random, size, dtype)
+        draw = weighted_indices(ArrayRows(X, weights), stream(0))
+        return X, weights, init, draw(N_ITER * size).reshape(N_ITER, size)
+
     def run_lloyd(X: Floats, weights: Floats, init: Floats) -> Any:
-        result = lloyd(ArrayRows(convert(X), weights), init, N_ITER, tol=0)
+        result = lloyd(source(convert(X), weights), init, N_ITER, tol=0)
         return result.centres, result.labels, result.inertia
 
     def one_step(X: Floats, weights: Floats, init: Floats) -> Any:
         state = MiniBatchState(centres=init.astype(np.float64), counts=np.ones(len(init)))
-        state = mini_batch_step(ArrayRows(convert(X), weights, dtype=float), state, 0, stream(0))
+        state = mini_batch_step(source(convert(X), weights, dtype=float), state, 0, stream(0))
         return state.centres, state.counts
 
-    return [
-        Entry(
-            f"kmeans_assignment.{name}",
-            with_init,
-            lambda X, _, centres: nearest_labels(ArrayRows(convert(X)), centres),
-            lambda X, _, centres: reference.assign_to_nearest_centre(X, centres)[0],
-        ),
-        Entry(
-            f"kmeans.{name}",
-            with_init,
-            run_lloyd,
-            lambda X, weights, init: reference.lloyd(X, weights, init, N_ITER),
-            tolerance=1e-9,  # a float32 centre may round the other method, and move the inertia
+    def all_steps(X: Floats, weights: Floats, init: Floats, batches: Ints) -> Any:
+        state = MiniBatchState(centres=init.astype(np.float64), counts=np.ones(len(init)))
+        settings = MiniBatchSettings(
+            batches.shape[1], len(batches), tol=0, max_no_improvement=None, reassignment_ratio=0
+        )
+        state = mini_batch_kmeans(source(convert(X), weights), state, settings, stream(0)).state
+        return state.centres, state.counts
+
+    iterations = Entry(
+        f"kmeans.{name}",
+        with_init,
+        run_lloyd,
+        lambda X, weights, init: reference.lloyd(X, weights, init, N_ITER),
+        tolerance=1e-9,  # a float32 centre may round the other way, and move the inertia
+    )
+    runs = [
+        iterations,
+        iterations._replace(
+            name=f"kmeans.{name}.empty_cluster", sample=with_empty_cluster, is_variant=True
         ),
         Entry(
             f"kmeans_plusplus.{name}",
             with_draws,
             lambda X, weights, _, candidates: seeds(X, weights, 1 + len(candidates)).indices,
             reference.greedy_kmeans_plusplus,
+        ),
+        Entry(
+            f"mini_batch.{name}.run",
+            with_batches,
+            all_steps,
+            lambda X, _, init, batches: reference.mini_batch_kmeans(X, init, batches),
+        ),
+    ]
+    if source is _RowsInBlocks:  # only runs of many passes ask for one block
+        return [entry._replace(is_variant=True) for entry in runs]
+    return [
+        *runs,
+        Entry(
+            f"kmeans_assignment.{name}",
+            with_init,
+            lambda X, _, centres: nearest_labels(source(convert(X)), centres),
+            lambda X, _, centres: reference.assign_to_nearest_centre(X, centres)[0],
+        ),
+        Entry(
+            f"kmeans_distances.{name}",
+            with_init,
+            lambda X, _, centres: distances_to(source(convert(X)), centres),
+            lambda X, _, centres: EUCLIDEAN.distances(X, centres),
         ),
         Entry(
             f"mini_batch.{name}",
@@ -153,6 +208,13 @@ def _linkage(linkage: str, metric: NamedMetric = EUCLIDEAN, n_features: int = 3)
         lambda X: agglomerate(_space(metric, X), linkage),
         lambda X: reference.agnes(_distances(metric, X), linkage),
     )
+
+
+def _distant_groups(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
+    """Return two groups so far apart that the float32 filter resolves no distance within one."""
+    (X,) = _hierarchy_sample(101)(random, size, dtype)
+    X[::2, 0] += 1e5
+    return (X,)
 
 
 def _constrained(linkage: str, metric: NamedMetric = EUCLIDEAN) -> Entry:
@@ -224,6 +286,8 @@ def _for_each_metric() -> Iterator[Entry]:
 ENTRIES = [
     *_kmeans_entries("dense", blobs, np.asarray),
     *_kmeans_entries("sparse", mostly_zeros, sparse.csr_array),
+    *_kmeans_entries("dense_blocks", blobs, np.asarray, _RowsInBlocks),
+    *_kmeans_entries("sparse_blocks", mostly_zeros, sparse.csr_array, _RowsInBlocks),
     Entry("lvq", _lvq_sample, _lvq, reference.lvq),
     *_for_each_metric(),
     _dbscan("brute_force", EUCLIDEAN, 45),
@@ -245,6 +309,7 @@ ENTRIES = [
     *map(_linkage, LANCE_WILLIAMS_LINKAGES),
     *map(_constrained, LANCE_WILLIAMS_LINKAGES),
     _linkage("ward", n_features=101),
+    _linkage("ward")._replace(name="linkage.ward.distant", sample=_distant_groups, is_variant=True),
     Entry(
         "divisive",
         _hierarchy_sample(3),

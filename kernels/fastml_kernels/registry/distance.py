@@ -86,6 +86,20 @@ def _pairwise(metric: NamedMetric, layout: _Layout) -> Entry:
     return Entry(f"pairwise.{metric.name}.{layout.name}", layout.sample, driver, metric.distances)
 
 
+def _mixed_dtypes() -> Entry:
+    """Return an entry whose X and Y differ in dtype, which BLAS's path does not convert."""
+
+    def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
+        X, Y = WIDE.sample(random, size, np.float32)
+        return (X.astype(float), Y) if dtype == np.float64 else (X, Y.astype(float))
+
+    def driver(X: Floats, Y: Floats) -> Floats:
+        return pairwise_by_blas_if_wide(metrics.Euclidean(), X, Y)
+
+    name = "pairwise.euclidean.mixed_dtypes"
+    return Entry(name, sample, driver, EUCLIDEAN.distances, is_variant=True)
+
+
 def _nearest(metric: NamedMetric, layout: _Layout, k: int = N_NEIGHBOURS) -> Entry:
     def driver(queries: Floats, X: Floats) -> Any:
         index = layout.indexed(metric, X)
@@ -199,6 +213,7 @@ def _is_variant(name: str) -> bool:
 
 ENTRIES = [
     *(entry._replace(is_variant=_is_variant(entry.name)) for entry in _entries()),
+    _mixed_dtypes(),
     Entry(
         "votes",
         _votes_sample,

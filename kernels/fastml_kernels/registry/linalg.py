@@ -128,6 +128,15 @@ ENTRIES = [
     Entry("tsqr", _dense_rows, _scatter_by_tsqr, _reference_scatter),
     Entry("cholesky_downdate", _downdate_sample, _downdated, reference.factor_without),
     Entry("block_diagonal", _blocks_sample, _solved_blocks, reference.solve_blocks, 1e-5),
+    # A factor of order 1 is C-ordered too, which is another type to Numba.
+    Entry(
+        "block_diagonal.scalars",
+        lambda rng, _, dtype: _blocks_sample(rng, 1, dtype),
+        _solved_blocks,
+        reference.solve_blocks,
+        1e-5,
+        is_variant=True,
+    ),
     _outputs_entry("C", "C", N_OUTPUTS),
     _outputs_entry("F", "F", N_OUTPUTS),
     _outputs_entry("many", "C", MAX_KERNEL_OUTPUTS + 1),

@@ -1,6 +1,7 @@
 """Entries for the linear models, on dense and sparse rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linalg.scatter import scatter_of
 from fastml_kernels.linear import plan
 from fastml_kernels.linear.coordinate_path import PathTolerance, coordinate_path
+from fastml_kernels.linear.data_term import DataTerm
 from fastml_kernels.linear.elastic_net import elastic_net_path
 from fastml_kernels.linear.joint_folds import joint_path
 from fastml_kernels.linear.least_squares import LeastSquaresOptions, least_squares
@@ -22,9 +24,11 @@ from fastml_kernels.linear.perceptron import PerceptronRule, fit_perceptron
 from fastml_kernels.linear.problem import LogisticSettings
 from fastml_kernels.linear.svc import LinearSVCSettings, crammer_singer, one_against_rest
 from fastml_kernels.linear.working_sets import working_set_of
+from fastml_kernels.losses.pointwise import ExponentialLoss, LogisticLoss, SquaredLoss
 from fastml_kernels.optimize.epochs import EpochSchedule
 from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.reference import linear as reference
+from fastml_kernels.reference import losses
 from fastml_kernels.registry.entry import SIZES, Entry, blobs, labels_of, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
@@ -74,6 +78,33 @@ def _with_ones(X: Floats) -> Floats:
 
 def _sample_weight(n_samples: int) -> Floats:
     return 1.0 + np.arange(n_samples) % 3
+
+
+def _data_term_entry(form: Form, name: str, loss: Any, formula: Callable[..., Any]) -> Entry:
+    """Compare the passes of one Newton step from zero, whichever of them a fit would need."""
+    length, slack = 0.5, 0.1
+
+    def sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
+        X, codes = form.labelled(2)(rng, size, dtype)
+        y = 1.0 * codes if name == "logistic" else 2.0 * codes - 1
+        return X, y, rng.normal(0, 0.2, X.shape[1])
+
+    def driver(X: Floats, y: Floats, coef: Floats) -> tuple[Any, ...]:
+        source, zeros = ArrayRows(form.convert(X), _sample_weight(len(X))), np.zeros(len(coef))
+        with single_threaded_blas, DataTerm(source, zeros, lambda b: (y[b.span], None)) as data:
+            data.evaluate(loss, zeros, 0.0)
+            data.hessian()
+            found = data.evaluate(loss, coef, 0.0, starts_step=True)
+            change, _ = data.hessian(as_change=True, slack=slack)
+            along_step = data.derivatives_along_step(loss, length)
+        return found.loss, found.coef_gradient, change.second, along_step
+
+    def expected(X: Floats, y: Floats, coef: Floats) -> tuple[Any, ...]:
+        problem = X.astype(float), y, _sample_weight(len(X))
+        return reference.newton_passes(*problem, formula, coef, length, slack)
+
+    is_variant = name != "logistic" or form is not DENSE
+    return Entry(f"data_term.{name}.{form.name}", sample, driver, expected, is_variant=is_variant)
 
 
 def _least_squares_entry(form: Form) -> Entry:
@@ -300,7 +331,13 @@ def _crammer_singer_entry(form: Form) -> Entry:
     return Entry(name, sample, driver, objective, 1e-6, is_variant=form is SPARSE)
 
 
+LOSSES = [
+    ("logistic", LogisticLoss(), losses.logistic),
+    ("squared", SquaredLoss(), partial(losses.squared, scale=1.0)),
+    ("exponential", ExponentialLoss(), losses.exponential),
+]
 ENTRIES = [
+    *(_data_term_entry(form, *loss) for form in (DENSE, SPARSE) for loss in LOSSES),
     *map(_least_squares_entry, [DENSE, SPARSE]),
     *map(_leave_one_out_entry, [DENSE, SPARSE, WIDE, SPARSE_WIDE]),
     *map(_elastic_path_entry, [DENSE, WIDE, SPARSE_WIDE]),

@@ -35,12 +35,12 @@ def broad_gaussians(
     return rng.normal(0, 0.5, (n_components, n_features)), covariances
 
 
-def _gaussian_e_step(X: Floats, weights: Floats, means: Floats, covariances: Floats) -> Any:
+def _gaussian_e_step(
+    X: Floats, weights: Floats, means: Floats, covariances: Floats, step: Any = gaussian_e_step
+) -> Any:
     with single_threaded_blas:
         gaussians = Gaussians(means, covariances)
-        log_likelihood, moments = gaussian_e_step(
-            ArrayRows(X), Mixture(weights, gaussians), Scratch()
-        )
+        log_likelihood, moments = step(ArrayRows(X), Mixture(weights, gaussians), Scratch())
         return log_likelihood, *gaussians.scatter(moments)
 
 
@@ -68,6 +68,12 @@ def _gaussian_entry(name: str, is_full: bool, iterates: bool = False) -> Entry:
         plain = partial(reference.gaussian_em, reg_covar=REG_COVAR, n_iter=N_ITER)
         return Entry(name, sample, _gaussian_em, plain)
     return Entry(name, sample, _gaussian_e_step, reference.gaussian_e_step)
+
+
+def _batches_entry(name: str, is_full: bool) -> Entry:
+    """Return an entry for the E-step with Python between its batches, as a large model takes it."""
+    driver = partial(_gaussian_e_step, step=e_step)
+    return _gaussian_entry(name, is_full)._replace(driver=driver, is_variant=True)
 
 
 def _labelled_scatter(X: Floats, labels: Ints, means: Floats, covariances: Floats) -> Any:
@@ -112,6 +118,8 @@ ENTRIES = [
     _gaussian_entry("mixture.diag", is_full=False),
     _gaussian_entry("mixture.em_full", is_full=True, iterates=True),
     _gaussian_entry("mixture.em_diag", is_full=False, iterates=True),
+    _batches_entry("mixture.batches_full", is_full=True),
+    _batches_entry("mixture.batches_diag", is_full=False),
     _labelled_entry("mixture.labelled_full", is_full=True),
     _labelled_entry("mixture.labelled_diag", is_full=False),
     _binomial_entry("mixture.binomial", is_hard=False),

@@ -19,7 +19,7 @@ from fastml_kernels.naive_bayes.one_dependence import AveragedModel
 from fastml_kernels.reference import naive_bayes as reference
 from fastml_kernels.registry.data import CARDINALITIES, sample_incomplete_codes
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 N_CLASSES = 11
 N_FEATURES = 13
@@ -56,9 +56,11 @@ def _complete_rows(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any
     return X, y, sample_weight
 
 
-def _moments(X: Floats, y: Ints, sample_weight: Floats) -> Floats:
+def _moments(
+    X: Floats, y: Ints, sample_weight: Floats, convert: Callable[..., Matrix] = np.asarray
+) -> Floats:
     statistics = mixed.sufficient_statistics(
-        ArrayRows(X, sample_weight),
+        ArrayRows(convert(X), sample_weight),
         y,
         N_CLASSES,
         numeric_features=np.arange(X.shape[1]),
@@ -176,14 +178,15 @@ def _codes(X: Floats, *_labels: Any) -> tuple[Any, ...]:
     encoding = make_encoding(range(len(BIN_EDGES)), n_bins, BIN_EDGES)
     max_value, _ = mixed.scan_codes(ArrayRows(X))
     max_code, is_negative = mixed.scan_codes(ArrayRows(_whole_numbers(X), dtype=np.int64))
-    return encode_features(encoding, X), max_value, max_code, is_negative
+    max_stored, _ = mixed.scan_codes(ArrayRows(sparse.csr_array(X)))
+    return encode_features(encoding, X), max_value, max_stored, max_code, is_negative
 
 
 def _reference_codes(X: Floats, *_: Any) -> tuple[Any, ...]:
     bins = np.transpose([edges.searchsorted(X[:, j]) for j, edges in enumerate(BIN_EDGES)])
     codes = np.where(np.isnan(X[:, : len(BIN_EDGES)]), -1, bins)
-    whole = _whole_numbers(X)
-    return codes, np.nanmax(X, 0, initial=0), whole.max(0, initial=0), (whole < 0).any(axis=0)
+    whole, max_value = _whole_numbers(X), np.nanmax(X, 0, initial=0)
+    return codes, max_value, max_value, whole.max(0, initial=0), (whole < 0).any(axis=0)
 
 
 def _categorical(codes: Ints, sample_weight: Floats) -> Floats:
@@ -251,6 +254,13 @@ def _reference_information(codes: Ints, sample_weight: Floats) -> Floats:
 ENTRIES = [
     Entry("bayes.normals", _incomplete_rows, _moments, _reference_moments),
     Entry("bayes.normals.complete", _complete_rows, _moments, _reference_moments),
+    Entry(
+        "bayes.normals.sparse",
+        _sparse_rows,
+        partial(_moments, convert=sparse.csr_array),
+        _reference_moments,
+        is_variant=True,
+    ),
     Entry("bayes.sums", _sparse_rows, _feature_counts, _reference_feature_counts),
     Entry(
         "bayes.gaussian", _rows_and_gaussians, _gaussian_posterior, _reference_gaussian_posterior

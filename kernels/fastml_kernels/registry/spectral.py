@@ -24,7 +24,7 @@ def _strip(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
     """Return a graph that joins each node to the next two. The larger has two coarse levels."""
     n_nodes = size + N_VECTORS if size <= MAX_DIRECT_NODES else 803
     W = sum(np.diag(rng.uniform(0.5, 1, n_nodes - step), step) for step in (1, 2))
-    return (W + np.transpose(W) + np.eye(n_nodes),)
+    return ((W + np.transpose(W) + np.eye(n_nodes)).astype(dtype),)
 
 
 def _graph_and_blocks(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:

@@ -11,18 +11,22 @@ from fastml_kernels.data.labels import Labels
 from fastml_kernels.distance.dot_products import dot_products
 from fastml_kernels.optimize.epochs import EpochSchedule
 from fastml_kernels.reference import svm as reference
-from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
+from fastml_kernels.registry.entry import DTYPES, Entry, blobs, labels_of, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.svm.dense_gram import DenseGram
 from fastml_kernels.svm.discriminant import fit_kernel_discriminant
+from fastml_kernels.svm.dual import DualProblem
 from fastml_kernels.svm.expansion import gram_of, kernel_expansion
+from fastml_kernels.svm.face_newton import MIN_FREE_VARIABLES, new_face_workspace, newton_on_face
 from fastml_kernels.svm.functions import KernelFunction
-from fastml_kernels.svm.gram import Gram
+from fastml_kernels.svm.gram import Gram, padded_to_strips
 from fastml_kernels.svm.machines import FittedMachine, fit_svr
 from fastml_kernels.svm.matrix import kernel_matrix
 from fastml_kernels.svm.nu import fit_nu_svr, fit_one_class
 from fastml_kernels.svm.one_vs_one import OneVsOne
 from fastml_kernels.svm.perceptron import fit_dual_perceptron
 from fastml_kernels.svm.solver import SolverSettings
+from fastml_kernels.svm.subproblem import load_subproblem, new_subproblem
 from fastml_kernels.svm.user_gram import PrecomputedGram
 
 N_FEATURES = 21
@@ -134,6 +138,22 @@ def _screened_entry(case: _KernelCase) -> Entry:
     return Entry("expansion.screened", _two_sets(case), driver, by_matrix, is_variant=True)
 
 
+def _packing_entry() -> Entry:
+    """Compare the rows of tiles in both precisions, which two threads pack if they are many."""
+
+    def driver(X: Floats, _: Floats) -> tuple[Floats, ...]:
+        gram, rows = DenseGram(FUNCTIONS["linear"], X), np.arange(len(X))[::-1]
+        packed = []
+        for dtype in DTYPES:
+            gram.dtype = dtype
+            packed.append(gram.pack_rows(rows, n_threads=2)[: len(X), :-1])
+        return tuple(packed)
+
+    return Entry(
+        "kernel.packing", _two_sets(DENSE["linear"]), driver, lambda X, _: (X[::-1], X[::-1])
+    )
+
+
 def _sample_weight(n_samples: int) -> Floats:
     return 1 + np.arange(n_samples) % 3 / 2
 
@@ -216,6 +236,23 @@ def _single_output_entry(
     return Entry(name, case.labelled(4, MAX_SAMPLES), driver, plain_smo, 1e-7)
 
 
+def _face_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
+    """Return K, β and a gradient so small that Newton's step meets no bound, nor zero."""
+    X = blobs(rng, MIN_FREE_VARIABLES + size % 100, N_FEATURES, dtype)
+    K = DENSE["rbf"].matrix(X) + np.eye(len(X))
+    return K.astype(dtype), rng.uniform(2, 3, len(X)), rng.uniform(-0.1, 0.1, len(X))
+
+
+def _newton_on_face(K: Floats, beta: Floats, gradient: Floats) -> Floats:
+    size, n_columns = len(K), padded_to_strips(len(K))
+    padded, variables = np.pad(K, ((0, 0), (0, n_columns - size))), np.arange(size)
+    dual = DualProblem(variables, beta, gradient, np.zeros(size), np.full(size, 5.0), epsilon=0.0)
+    problem = new_subproblem(n_columns)
+    load_subproblem(problem, dual, variables, padded)
+    newton_on_face(padded, problem, new_face_workspace(size), dual.epsilon)
+    return problem.beta[:size]
+
+
 def _perceptron_entry(case: _KernelCase) -> Entry:
     def driver(X: Floats, classes: Ints) -> tuple[Floats, Floats]:
         labels = Labels(classes, np.ones(len(X)), np.ones(2))
@@ -246,9 +283,11 @@ ENTRIES = [
     *map(_matrix_entry, [*DENSE.values(), CHI2, SPARSE]),
     *map(_expansion_entry, [DENSE["rbf"], DENSE["steep_rbf"], DENSE["laplacian"], SPARSE]),
     _screened_entry(DENSE["rbf"]),
+    _packing_entry(),
     *(_svc_entry(case.name, case) for case in (DENSE["rbf"], DENSE["linear"], SPARSE, PRECOMPUTED)),
     _svc_entry("many_classes", DENSE["rbf"], 7, MAX_SAMPLES * 7 // 2),
     _svc_entry("medium_pairs", DENSE["rbf"], 7, MAX_MEDIUM_SAMPLES, SolverSettings(tol=1e-9)),
+    Entry("svc.newton", _face_sample, _newton_on_face, reference.minimum_on_face, 1e-7),
     _nu_svc_entry(DENSE["rbf"]),
     _single_output_entry(
         "svr",

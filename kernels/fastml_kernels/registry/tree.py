@@ -22,6 +22,8 @@ from fastml_kernels.tree.oblique_grower import grow_oblique
 from fastml_kernels.tree.packing import category_code, category_split
 from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.predictor_traversal import MAX_SHORT_LEAF
+from fastml_kernels.tree.rounding import inexact_splits
+from fastml_kernels.tree.sampling import draw_counts
 from fastml_kernels.tree.sorting import LANES
 from fastml_kernels.tree.splitter_binary import WORD_BITS
 from fastml_kernels.tree.splitter_categories import MAX_ENUMERATED_CATEGORIES
@@ -174,6 +176,23 @@ def _leaf_means(X: Floats, y: Floats, w: Floats, tree: Tree) -> Floats:
     return np.bincount(leaves, w * y[:, 0]) / np.bincount(leaves, w)
 
 
+def _grow_random_medians(X: Floats, y: Floats, w: Floats) -> Tree:
+    return _grow("absolute_error", X, y, w, Limits(DEPTH, random_thresholds=True), {})
+
+
+def _with_random_medians(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    X, y, w = _sampler("absolute_error")(rng, size, dtype)
+    return X, y, w, _grow_random_medians(X, y, w)
+
+
+def _leaf_medians(X: Floats, y: Floats, w: Floats, tree: Tree) -> Floats:
+    leaves = _reference_leaves(tree, X)
+    members = (leaves == leaf for leaf in range(len(tree.values)))
+    return np.array(
+        [np.quantile(y[i, 0], 0.5, weights=w[i], method="inverted_cdf") for i in members]
+    )
+
+
 def _with_ensemble(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, list[Tree]]:
     """Return enough trees for prediction by blocks, with long leaves and many categories."""
     n_classes = MAX_SHORT_LEAF + 1
@@ -246,6 +265,13 @@ def _min_costs(nodes: Nodes, alpha: float) -> Floats:
     return np.full(2, reference.min_pruned_cost(nodes.parents, costs, alpha))
 
 
+def _with_moved_thresholds(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Tree, Ints]:
+    """Return a tree with about half its thresholds moved, and the features to leave out."""
+    tree = _grow("gini", *_sampler("gini")(rng, size, dtype), Limits(), {})
+    shifts = rng.normal(size=len(tree.thresholds)).clip(0)
+    return tree._replace(thresholds=tree.thresholds + shifts), rng.random(N_FEATURES) < 0.3
+
+
 def _with_oblique_tree(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
     X, y, w = _sampler("gini")(rng, size, dtype)
     encoded = encode(X, {}, Limits(), n_extra=MAX_DIRECTIONS)
@@ -285,6 +311,13 @@ ENTRIES = [
         _leaf_means,
     ),
     Entry(
+        "cart.random_thresholds.absolute_error",
+        _with_random_medians,
+        lambda X, y, w, _: _grow_random_medians(X, y, w).values[:, 0],
+        _leaf_medians,
+        is_variant=True,
+    ),
+    Entry(
         "cart.ranks",
         _with_close_values,
         lambda X: encode(X, {}, Limits(), n_jobs=2).source.unpacked(),
@@ -304,6 +337,20 @@ ENTRIES = [
         lambda X, y, w: reference.c45(X, y, w, np.ones(len(X)), DEPTH, [0]),
     ),
     Entry("pruning", _with_full_tree, _pruned_costs, _min_costs),
+    Entry(
+        "cart.inexact_splits",
+        _with_moved_thresholds,
+        inexact_splits,
+        lambda tree, left_out: reference.inexact_splits(
+            tree.packed_splits, tree.thresholds, left_out
+        ),
+    ),
+    Entry(
+        "bootstrap",
+        lambda rng, size, dtype: (rng.integers(size, size=size), size),
+        draw_counts,
+        lambda rows, n_samples: np.bincount(rows, minlength=n_samples),
+    ),
     Entry(
         "oblique",
         _with_oblique_tree,
