@@ -24,7 +24,7 @@ def test_each_line_is_printed_before_the_next_kernel_runs(monkeypatch, capsys):
 
     first, second = registry.select(["simd"])[:2]
     monkeypatch.setattr(registry, "ENTRIES", [first, second._replace(driver=interrupt)])
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit, match="130"):
         main(["compare", "--size", "50"])
     assert capsys.readouterr().out.splitlines()[-1].startswith(first.name)
 
