@@ -359,7 +359,7 @@ def _reference_sparse_values(X: Floats, y: Floats, sample_weight: Floats) -> Flo
     return reference.leafwise_tree(X, -sample_weight * y, sample_weight, *limits)
 
 
-def _sampled_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
+def _sampled_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, Any]:
     """Return the drawn rows' leaf values, and whether each row's is what the tree predicts.
 
     The reference cannot say where the others go: several splits may part the drawn rows alike.

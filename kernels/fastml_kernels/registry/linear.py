@@ -331,7 +331,7 @@ def _crammer_singer_entry(form: Form) -> Entry:
     return Entry(name, sample, driver, objective, 1e-6, is_variant=form is SPARSE)
 
 
-LOSSES = [
+LOSSES: list[tuple[str, Any, Callable[..., Any]]] = [
     ("logistic", LogisticLoss(), losses.logistic),
     ("squared", SquaredLoss(), partial(losses.squared, scale=1.0)),
     ("exponential", ExponentialLoss(), losses.exponential),
