@@ -297,6 +297,19 @@ def test_format_1_names_the_classes_that_it_had():
     assert isinstance(search, GridSearchCV)
 
 
+def test_the_parts_of_format_1_that_no_golden_model_has():
+    normalizer, frozen, constant, *searches = fastml.load(GOLDEN / "parts-1.fastml")
+    assert normalizer.transform([[1, 3]]).tolist() == [[0.25, 0.75]]
+    assert frozen.fit([[1, 1]], [0]).transform([[2, 2]]).tolist() == [[0.25, 0.5]]
+    assert constant.predict([[5, 5]]).tolist() == [[1, 0]]
+    assert [repr(search.cv) for search in searches] == [
+        repr(model_selection.Bootstrap(3, random_state=0)),
+        repr(model_selection.KFold(3, shuffle=True, random_state=0)),
+        repr(model_selection.LeaveOneOut()),
+        repr(model_selection.RepeatedStratifiedKFold(n_splits=2, n_repeats=3, random_state=0)),
+    ]
+
+
 @pytest.mark.parametrize("name", ["scaled_search", "Pipeline", "StackingClassifier"])
 def test_a_model_of_format_1_can_be_saved_again(name, path):
     _, ask, rows = MODELS[name]
