@@ -221,6 +221,9 @@ class BaseColumnTransformer(ColumnTransformer, auto_wrap_output_keys=None):  # t
             The outputs, in the order of the transformers.
         """
         X, y, *values = compute_together(X=X, y=y, **params)
+        shape = (0,) if isinstance(X, list | tuple) and not X else getattr(X, "shape", None)
+        if shape is not None and len(shape) < 2:
+            raise ValueError(f"X must be a table of rows and columns, but its shape is {shape}.")
         return super().fit_transform(X, y, **dict(zip(params, values, strict=True)))
 
     def transform(self, X: Any, **params: Any) -> Any:

@@ -138,5 +138,5 @@ def test_a_search_in_workers_with_a_profile(tmp_path):
     write(tmp_path / "run.py", code)
     _, output, errors = python(tmp_path, "-m", "fastml", "--profile", "run.py")
     assert output.split() == ["fastml", "True"], errors
-    assert re.search(r"GridSearchCV.fit +scikit-learn +1 ", errors)
-    assert re.search(r"GaussianNB.fit +fastml +1 ", errors)
+    assert re.search(r"GridSearchCV.fit +fastml +1 ", errors)
+    assert re.search(r"GaussianNB.fit +fastml +11 ", errors)  # ten folds' fits, and the refit

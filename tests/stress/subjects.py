@@ -36,6 +36,16 @@ UNFAIR = [
         "Stacking.*|MajorityVoteClassifier",
         r"n_jobs=\d+|labels huge floats|one target of 1e\+(60|300)|score before fit|classes_ .*",
     ),
+    (
+        "The warning is from scikit-learn's `check_cv`.",
+        "GridSearchCV|RandomizedSearchCV",
+        r"labels huge floats|one target of 1e\+(60|300)",
+    ),
+    (
+        "They pass missing values on, as their namesakes do.",
+        "StandardScaler|MinMaxScaler|OrdinalEncoder|ColumnTransformer",
+        "(only|a column of) missing values",
+    ),
     ("The sample's own reshaping fails.", "ConvNetClassifier", "one value"),
 ]
 

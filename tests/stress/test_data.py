@@ -17,7 +17,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from tests.estimators import assert_same
 from tests.stress.capped import Probe
-from tests.stress.subjects import Structure, assert_sound, for_each, may_refuse
+from tests.stress.subjects import Structure, Subject, assert_sound, for_each, may_refuse
 
 
 def each_value(kind):
@@ -153,6 +153,8 @@ def is_supervised(subject):
 
 @for_each()
 def test_odd_containers(subject):
+    if settings := getattr(subject.case, "for_sparse", None):
+        subject = Subject(subject.case._replace(estimator=subject.new(**settings)))
     subject.assert_withstands(odd_containers(subject))
 
 
