@@ -141,9 +141,13 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         scores = np.empty((len(alphas), Y.shape[1] if self.alpha_per_target else 1))
         if self.store_cv_results:
             self.cv_results_ = np.empty((*targets.shape, len(alphas)))
+        # The squared errors of tiny targets would all underflow, so they are compared scaled up.
+        exponent = min(0, int(np.frexp(np.abs(Y).max())[1])) if self.scoring is None else 0
         with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
             regressions = leave_one_out(matrix, rows)
             for position, residuals in regressions.residuals(alphas):
+                if exponent:
+                    residuals = np.ldexp(residuals, -exponent)
                 if self.scoring is not None:
                     results = Y - residuals
                 elif weights is None:
@@ -153,14 +157,15 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
                 results = results.reshape(targets.shape)
                 scores[position] = self._scores(results, targets, score_params)
                 if self.store_cv_results:
-                    self.cv_results_[..., position] = results
+                    self.cv_results_[..., position] = np.ldexp(results, 2 * exponent)
             best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)
             coef = np.empty((matrix.shape[1], Y.shape[1]))
             for position in set(best.tolist()):
                 is_chosen = np.resize(best == position, Y.shape[1])
                 coef[:, is_chosen] = regressions.coef(alphas[position])[:, is_chosen]
             self._set_coefficients(rows, coef, targets, flattens=True)
-        self.alpha_, self.best_score_ = alphas[best], scores[best, np.arange(len(best))]
+        self.alpha_ = alphas[best]
+        self.best_score_ = np.ldexp(scores[best, np.arange(len(best))], 2 * exponent)
         if len(best) == 1:
             self.alpha_, self.best_score_ = self.alpha_.item(), self.best_score_.item()
 

@@ -116,3 +116,12 @@ def test_the_classifier_gives_the_peers_answers(shape, labels, class_weight, ran
 def test_the_classifier_refuses_several_columns_of_classes():
     with pytest.raises(ValueError, match="MultiOutputClassifier"):
         RidgeClassifier().fit(np.eye(3), [[0, 1], [1, 2], [2, 0]])
+
+
+def test_tiny_targets_choose_the_same_alpha(random):
+    X, y = random.normal(size=(30, 5)), random.normal(size=30)
+    plain, tiny = (RidgeCV([0.1, 10, 1000]).fit(X, unit * y) for unit in (1, 2.0**-700))
+    assert tiny.alpha_ == plain.alpha_ > 0.1
+    small = RidgeCV([0.1, 10, 1000], store_cv_results=True).fit(X, y / 1024)
+    assert_allclose(small.best_score_ * 1024**2, plain.best_score_)
+    assert_allclose(-small.cv_results_.mean(axis=0).min(), small.best_score_)
