@@ -90,8 +90,12 @@ class Kernel(CPUDispatcher):
         with global_compiler_lock:
             if arguments not in self.overloads:
                 code = self._cache.load(arguments)
-                (self._cache_hits if code else self._cache_misses)[arguments] += 1
-                entry_point = object_code.load(code or self._compile(arguments), self.py_func)
+                if code is None:
+                    self._cache_misses[arguments] += 1
+                    code = self._compile(arguments)
+                else:
+                    self._cache_hits[arguments] += 1
+                entry_point = object_code.load(code, self.py_func)
                 signature = typing.signature(numba.types.pyobject, *arguments)
                 self.add_overload(_Specialisation(signature, entry_point))
             return self.overloads[arguments].entry_point

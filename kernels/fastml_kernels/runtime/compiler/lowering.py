@@ -15,9 +15,8 @@ from numba.core import cgutils, ir
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.lowering import Lower
 
-from fastml_kernels.runtime.compiler.arguments import InMemoryModel
+from fastml_kernels.runtime.compiler.arguments import InMemoryModel, Value
 
-Value = Any  # an LLVM value
 INTP = cgutils.intp_t
 
 
@@ -30,9 +29,14 @@ def _alignment(array: Any) -> int | None:
     return None if array.aligned else 1
 
 
+def _index_parts(index: Any) -> tuple[Any, ...]:
+    """Return the type of the index on each axis."""
+    return tuple(index) if isinstance(index, types.BaseTuple) else (index,)
+
+
 def _is_simple_index(array: Any, index: Any) -> bool:
     """Return whether the index is integers, and then perhaps a slice without a step."""
-    parts = tuple(index) if isinstance(index, types.BaseTuple) else (index,)
+    parts = _index_parts(index)
     return (
         _is_c_array(array)
         and len(parts) > 0
@@ -214,7 +218,7 @@ class KernelLowering(Lower):
         self, target_var: Any, index_var: Any, value_var: Any, signature: Any
     ) -> None:
         array, index_type, value_type = signature.args
-        parts = tuple(index_type) if isinstance(index_type, types.BaseTuple) else (index_type,)
+        parts = _index_parts(index_type)
         is_element = _is_simple_index(array, index_type) and len(parts) == array.ndim
         if not is_element or not isinstance(parts[-1], types.Integer):
             super().lower_setitem(target_var, index_var, value_var, signature)

@@ -8,7 +8,6 @@ starts on a thread as soon as it is lowered, and every kernel that calls it shar
 import ctypes
 import re
 import threading
-from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -170,8 +169,8 @@ def wait_for_units() -> None:
         _threads.pop().join()
 
 
-def _with_callees(names: Iterable[str]) -> set[str]:
-    reached, pending = set(), list(names)
+def _with_callees(root: str) -> set[str]:
+    reached, pending = set(), [root]
     while pending:
         if (name := pending.pop()) not in reached:
             reached.add(name)
@@ -181,7 +180,7 @@ def _with_callees(names: Iterable[str]) -> set[str]:
 
 def object_code(entry_point: str) -> dict[Target, ObjectCode]:
     """Return the object files of a unit and of all that it calls, for each target."""
-    units = [_units[name].object_files.result() for name in sorted(_with_callees([entry_point]))]
+    units = [_units[name].object_files.result() for name in sorted(_with_callees(entry_point))]
     return {
         target: ObjectCode(entry_point, tuple(files[target] for files in units))
         for target in units[0]
